@@ -1,0 +1,1 @@
+"""The only Dagster imports: resources, assets, checks, jobs, schedules and sensors."""

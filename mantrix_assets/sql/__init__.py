@@ -1,0 +1,1 @@
+"""Models: templates, analysis, normalisation and the confined DuckDB session."""

@@ -1,0 +1,1 @@
+"""Mirrors, checkpoints and the locks that guard them."""

@@ -1,0 +1,92 @@
+import contextlib
+import itertools
+import signal
+import subprocess
+from urllib.parse import quote
+
+import psycopg
+
+from mantrix_assets_tests.servers import data_folder, free_port, install, unprivileged, wait_until
+
+PASSWORD = "test-owner-4711"
+# The zone and styles are unusual on purpose: no result may depend on the server's defaults.
+FOR_TESTS = ("fsync=off", "TimeZone=Asia/Kathmandu", "DateStyle=ISO,DMY", "max_connections=200")
+
+
+class PostgresServer:
+    def __init__(self, folder, settings):
+        self.bin = install("postgres", "postgresql=18")
+        self.folder, self.settings, self.port = folder, settings, free_port()
+        self._numbers = itertools.count()
+
+    def start(self):
+        options = [
+            f"port={self.port}",
+            "listen_addresses=127.0.0.1",
+            "unix_socket_directories=",
+            *self.settings,
+        ]
+        command = [self.bin / "postgres", "-D", self.folder / "data", *(f"-c{option}" for option in options)]
+        with open(self.folder / "log", "ab") as log:
+            self.process = subprocess.Popen(command, stderr=log, cwd=self.folder, **unprivileged())
+        wait_until(lambda: PostgresDatabase(self, "postgres").rows("select 1"), "PostgreSQL")
+
+    def stop(self):
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+
+    def database(self, options=""):
+        name = f"db{next(self._numbers)}"
+        PostgresDatabase(self, "postgres").run(f"create database {name} strategy file_copy {options}")
+        return PostgresDatabase(self, name)
+
+
+class PostgresDatabase:
+    type = "postgres"
+
+    def __init__(self, server, name):
+        self.server, self.name = server, name
+        self.url = self.url_for("owner", PASSWORD)
+
+    def url_for(self, user, password):
+        return f"postgresql://{user}:{quote(password, safe='')}@127.0.0.1:{self.server.port}/{self.name}"
+
+    def connect(self, autocommit=True):
+        return psycopg.connect(self.url, autocommit=autocommit, options="-c TimeZone=UTC")
+
+    def run(self, sql, params=None):
+        with self.connect() as connection:
+            connection.execute(sql, params)
+
+    def rows(self, sql, params=None):
+        with self.connect() as connection:
+            return connection.execute(sql, params).fetchall()
+
+    def drop(self):
+        PostgresDatabase(self.server, "postgres").run(f"drop database {self.name} with (force)")
+
+
+@contextlib.contextmanager
+def postgres_server(settings=FOR_TESTS):
+    with data_folder("postgres") as folder:
+        server = PostgresServer(folder, settings)
+        (folder / "password").write_text(PASSWORD)
+        (folder / "password").chmod(0o644)
+        options = [
+            "-U",
+            "owner",
+            "-A",
+            "password",
+            "--pwfile=password",
+            "-E",
+            "UTF8",
+            "--locale=C",
+            "--no-sync",
+        ]
+        command = [server.bin / "initdb", "-D", "data", *options]
+        subprocess.run(command, check=True, capture_output=True, cwd=folder, **unprivileged())
+        server.start()
+        try:
+            yield server
+        finally:
+            server.stop()
