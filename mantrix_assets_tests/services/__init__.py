@@ -1,0 +1,1 @@
+"""Local stand-ins for the hosted services, and the tests of their connectors."""
