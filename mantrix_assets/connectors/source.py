@@ -43,6 +43,12 @@ class Column:
 
     An error or a NULL from it stops the run and names the column, but only if a model computes with it.
     """
+    stored: str = "VARCHAR"
+    """The DuckDB type of the stored form, where there is a `decode`."""
+
+    @property
+    def stored_type(self) -> str:
+        return self.stored if self.decode else self.type
 
 
 @dataclass(frozen=True)
