@@ -1,4 +1,4 @@
-"""What every HTTP source must do. A service's tests subclass `SourceContract` and give it a `case` fixture."""
+"""What every HTTP source must do. A service's tests subclass `SourceContract` and add a `case` fixture."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,7 +7,16 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from mantrix_assets.connectors.source import Gone, Notice, Position, PositionExpiredError, Reshape, Stream
+from mantrix_assets.connectors.source import (
+    VERSION,
+    AuditedReader,
+    Gone,
+    Notice,
+    Position,
+    PositionExpiredError,
+    Reshape,
+    Stream,
+)
 from mantrix_assets.errors import MantrixError, TransientError
 from mantrix_assets_tests.services.fake import DROP, TOKEN, TOKEN_VARIABLE, FakeService, Reply
 
@@ -35,6 +44,7 @@ class Case:
     incremental: bool = True
     lists_deletions: bool = True
     """An incremental read reports deletions. Otherwise the next full read does."""
+    sends_only_changes: bool = True
 
 
 class Replica:
@@ -43,7 +53,7 @@ class Replica:
     def __init__(self, service, name, settings=None, **stream):
         self.service, self.settings = service, settings or {}
         self.stream = Stream(name, **{"incremental": True, **stream})
-        self.rows, self.position, self.layout = {}, None, None
+        self.rows, self.position, self.layout, self.versions = {}, None, None, {}
 
     def sync(self, full=False):
         before = len(self.service.requests)
@@ -59,6 +69,8 @@ class Replica:
                     events = list(reader.read(since))
                 except PositionExpiredError:
                     since, events = None, list(reader.read())
+                if isinstance(reader, AuditedReader) and self.stream.incremental and layout.incremental:
+                    events = self._audited(reader, events, self.versions if since else {})
         finally:
             connector.close()
         self.spent, self.was_full = len(self.service.requests) - before, since is None
@@ -67,6 +79,24 @@ class Replica:
 
     def values(self, column, by=None):
         return {row[by or self.layout.key[0]]: row[column] for row in self.rows.values()}
+
+    def _audited(self, reader, events, versions):
+        """The events without their versions, and those that the audit adds."""
+        [key] = reader.layout.key
+
+        def pairs(events):
+            batches = [event for event in events if isinstance(event, pa.RecordBatch)]
+            return {row[key]: row[VERSION] for batch in batches for row in batch.to_pylist()}
+
+        versions = versions | pairs(events)
+        if reader.checksum() != (len(versions), sum(versions.values())):
+            listed = pairs(reader.versions())
+            wanted = [id for id, version in listed.items() if versions.get(id) != version]
+            fetched = list(reader.fetch(pa.table({key: pa.array(wanted, pa.string())})))
+            events = [*events, *fetched, Gone(pa.table({key: list(versions.keys() - listed.keys())}))]
+            versions = {id: version for id, version in versions.items() if id in listed} | pairs(fetched)
+        self.versions = versions
+        return [e.drop_columns(VERSION) if isinstance(e, pa.RecordBatch) else e for e in events]
 
     def _apply(self, layout, events):
         rows = {} if self.was_full and not layout.expires else self.rows
@@ -183,7 +213,7 @@ class SourceContract:
         case.service.clock.advance(hours=3)
         assert held(case, replica.sync()) == expected
         assert replica.was_full != case.incremental
-        if case.incremental:
+        if case.incremental and case.sends_only_changes:
             assert len(replica.read) < 10
 
     def test_an_edit_during_a_read_arrives_by_the_next(self, case, replica):
@@ -198,6 +228,13 @@ class SourceContract:
         replica.sync()
         case.service.clock.advance(hours=3)
         assert held(case, replica.sync()) == dict.fromkeys(expected, "edited")
+
+    def test_another_token_starts_with_a_full_read(self, case, replica, monkeypatch):
+        fill(case, 1)
+        replica.sync()
+        case.service.token = "tok-other-5555555555"
+        monkeypatch.setenv(TOKEN_VARIABLE, case.service.token)
+        assert replica.sync().was_full
 
     def test_deleted_records_leave(self, case, replica):
         expected = fill(case, 5)

@@ -98,7 +98,7 @@ def route(method, pattern):
 
 
 class FakeService:
-    """A subclass sets TYPE, adds routes, and overrides `error` and `admit`. Requests are handled one at a time."""
+    """A subclass sets TYPE, adds routes, and overrides `error` and `admit`. Requests take turns."""
 
     TYPE = ""
     PREFIX = ""
@@ -106,6 +106,7 @@ class FakeService:
 
     def __init__(self, clock):
         self.clock = clock
+        self.token = TOKEN
         self.requests = []
         self.faults = []
         self.crashes = []
@@ -189,7 +190,7 @@ class FakeService:
 
     def _routed(self, request):
         sent = request.headers.get("Authorization", "")
-        if sent != f"Bearer {TOKEN}":
+        if sent != f"Bearer {self.token}":
             # Echoed, as some services and proxies do, so that tests see whether it is scrubbed.
             return self.error(401, f"Invalid credentials: {sent}")
         self.admit(request)

@@ -1,4 +1,4 @@
-"""What the connectors to HTTP services share. This module holds only their settings, so that it stays light."""
+"""What the connectors to HTTP services share. This module holds only settings, to stay light."""
 
 from typing import Annotated
 from urllib.parse import urlsplit

@@ -1,5 +1,6 @@
 """A `requests` session that paces, retries, and talks to one origin only."""
 
+import hashlib
 import json
 import threading
 from collections import deque
@@ -18,7 +19,7 @@ from requests.adapters import HTTPAdapter
 from urllib3.util import parse_url
 
 from mantrix_assets.connectors.http import HttpSettings, pacing
-from mantrix_assets.connectors.http.pacing import Pacer, Rate
+from mantrix_assets.connectors.http.pacing import Pacer, Rate, shared_pacer
 from mantrix_assets.errors import MantrixError, scrub
 
 T = TypeVar("T")
@@ -63,10 +64,14 @@ class Client(requests.Session):
         self._token = settings.token
         self._in_flight = threading.Semaphore(self.workers)
         rate = rate or self.RATE
-        self._pacers = [Pacer(rate, self.clock)] if rate else []
+        self._pacers = [shared_pacer((self.base_url, self._token), rate, self.clock)] if rate else []
         self._lock = threading.Lock()
         self._paused_until = self.clock.monotonic()
         self._skew = timedelta()
+
+    @property
+    def token_digest(self) -> str:
+        return hashlib.sha256(self._token.reveal().encode()).hexdigest()[:8]
 
     def pacers(self, url: str) -> list[Pacer]:
         """The limits that a request counts against, narrowest first."""
@@ -82,7 +87,7 @@ class Client(requests.Session):
         return str(error.get("message") or error.get("type") or "") if isinstance(error, dict) else str(error)
 
     def call(self, path: str, params: Mapping[str, Any] | None = None, *, body: Any = None) -> Any:
-        """The JSON at a path under `base_url`: a GET, or a POST if there is a `body`. Fractions are Decimal."""
+        """The JSON at a path under `base_url`: a GET, or a POST of `body`. Fractions are Decimal."""
         method = "GET" if body is None else "POST"
         return self._retried(
             lambda: self._json(self._once(method, f"{self.base_url}{path}", params=params, json=body))
@@ -117,7 +122,7 @@ class Client(requests.Session):
         return rows
 
     def pages(self, fetch: Callable[[Any], T], following: Callable[[T], Any]) -> Iterator[T]:
-        """Calls `fetch` with None, then with each cursor that `following` finds in a page, until it has none."""
+        """Calls `fetch` with None, then with each cursor that `following` finds in a page, until None."""
         cursor, recent = None, deque[Any](maxlen=100)
         while True:
             page = fetch(cursor)

@@ -104,6 +104,8 @@ class Attribute:
     get: Callable[[Record], Any] | None = None
     """By default the record's member of the same name. One that is absent is NULL."""
     native: str = ""
+    advice: str = "Correct it at the source, or add the column to the stream's `exclude`."
+    """What to do about a value that does not fit."""
 
     def column(self, system: str) -> Column:
         return Column(self.name, self.kind.type, self.native, system, self.kind.decode)
@@ -161,8 +163,7 @@ class Batch:
         which = ", ".join(f"{key.name} {_value(key, record)}" for key in keys)
         return MantrixError(
             f"column {attribute.name!r} {f'of the record with {which}' if which else 'of a record'} holds a "
-            f"value that is not a {attribute.kind.type}. Correct it at the source, or add the column to the "
-            "stream's `exclude`."
+            f"value that is not a {attribute.kind.type}. {attribute.advice}"
         )
 
 

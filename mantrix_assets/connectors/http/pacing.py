@@ -1,8 +1,9 @@
 """Time, and keeping requests within a service's limit."""
 
+import functools
 import queue
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -46,3 +47,9 @@ class Pacer:
             yield
         finally:
             self._turns.put(self._clock.monotonic() + self._window)
+
+
+@functools.cache
+def shared_pacer(limited: Hashable, rate: Rate, clock: Clock) -> Pacer:
+    """One pacer in the process for whatever the service limits, however many connectors are open on it."""
+    return Pacer(rate, clock)

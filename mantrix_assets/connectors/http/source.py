@@ -12,7 +12,17 @@ import pyarrow as pa
 
 from mantrix_assets.connectors.http.client import Client
 from mantrix_assets.connectors.http.columns import Attribute, Batch, Record
-from mantrix_assets.connectors.source import Event, Gone, Layout, Notice, Position, Reshape, Snapshot, Stream
+from mantrix_assets.connectors.source import (
+    Event,
+    Gone,
+    Layout,
+    Notice,
+    Position,
+    PositionExpiredError,
+    Reshape,
+    Snapshot,
+    Stream,
+)
 from mantrix_assets.errors import MantrixError, ProjectError, suggest
 
 C = TypeVar("C", bound=Client)
@@ -57,13 +67,25 @@ class HttpReader(ABC, Generic[C]):
         return Position(self.client.service_time(started).isoformat())
 
     def read(self, since: str | None = None) -> Iterator[Event]:
+        return self.batched(self.records(since))
+
+    def batched(self, items: Items, extra: Sequence[Attribute] = ()) -> Iterator[Event]:
+        """`extra` columns follow the layout's."""
         if self.stream.limit == 0:
             return
-        batch, count = Batch(self.attributes, self._own.key), 0
-        with self.client.naming(self.stream.name, self.scope), closing(self.records(since)) as items:
+        # Another token may see other records, or another account, so a position holds only for its own.
+        suffix = f" {self.client.token_digest}"
+        if since is not None:
+            if not since.endswith(suffix):
+                raise PositionExpiredError
+            since = since.removesuffix(suffix)
+        batch, count = Batch([*self.attributes, *extra], self._own.key), 0
+        with self.client.naming(self.stream.name, self.scope), closing(items):
             for item in items:
                 if isinstance(item, Reshape):
-                    batch = Batch(self.attributes, self._own.key)
+                    batch = Batch([*self.attributes, *extra], self._own.key)
+                if isinstance(item, Position) and item.value is not None:
+                    item = Position(item.value + suffix)
                 if not isinstance(item, dict):
                     yield item
                     continue
