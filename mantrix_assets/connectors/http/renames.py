@@ -22,7 +22,7 @@ def native(type: str, id: str) -> str:
 def name_columns(
     fields: Mapping[str, str], stream: Stream, pinned: Mapping[str, str], reserved: Collection[str]
 ) -> Named:
-    """Names `fields`, given by id: as the project pins them, else as the mirror has them, else as they are."""
+    """Names `fields`, given by id: as the project pins them, or as the mirror has them, or as they are."""
     for column, id in pinned.items():
         if id not in fields:
             raise ProjectError(
