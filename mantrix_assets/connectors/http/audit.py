@@ -50,14 +50,15 @@ class ListedReader(HttpReader[C]):
             self._versions = seen
         yield self.position(started)
 
-    def read(self, since: str | None = None) -> Iterator[Event]:
-        return self._events(self.records(since))
+    def batched(self, items: Items, extra: Sequence[Attribute] = ()) -> Iterator[Event]:
+        version = [Attribute(VERSION, INTEGER, self._version)] if self._audited else []
+        return super().batched(items, [*extra, *version])
 
     def fetch(self, wanted: pa.Table) -> Iterator[Event]:
-        return self._events(self.by_id(wanted[self.layout.key[0]].to_pylist()))
+        return self.batched(self.by_id(wanted[self.layout.key[0]].to_pylist()))
 
     def read_between(self, start: datetime, end: datetime) -> Iterator[Event]:
-        return self._events(self.changed(start, end))
+        return self.batched(self.changed(start, end))
 
     def checksum(self) -> tuple[int, int]:
         versions = self._listed()
@@ -73,9 +74,6 @@ class ListedReader(HttpReader[C]):
             with self.client.naming(self.stream.name, self.scope):
                 self._versions = {record["id"]: self._version(record) for record in self.listing()}
         return self._versions
-
-    def _events(self, items: Items) -> Iterator[Event]:
-        return self.batched(items, [Attribute(VERSION, INTEGER, self._version)] if self._audited else [])
 
     def _version(self, record: Record) -> int:
         digest = hashlib.blake2b(f"{record['id']} {self.stamp(record)}".encode(), digest_size=8).digest()

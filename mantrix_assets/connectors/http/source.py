@@ -67,25 +67,23 @@ class HttpReader(ABC, Generic[C]):
         return Position(self.client.service_time(started).isoformat())
 
     def read(self, since: str | None = None) -> Iterator[Event]:
-        return self.batched(self.records(since))
+        # Another token may see other records, or another account, so a position holds only for its own.
+        suffix = f" {self.client.token_digest}"
+        if since is not None and not since.endswith(suffix):
+            raise PositionExpiredError
+        for event in self.batched(self.records(since and since.removesuffix(suffix))):
+            is_position = isinstance(event, Position) and event.value is not None
+            yield Position(f"{event.value}{suffix}") if is_position else event
 
     def batched(self, items: Items, extra: Sequence[Attribute] = ()) -> Iterator[Event]:
         """`extra` columns follow the layout's."""
         if self.stream.limit == 0:
             return
-        # Another token may see other records, or another account, so a position holds only for its own.
-        suffix = f" {self.client.token_digest}"
-        if since is not None:
-            if not since.endswith(suffix):
-                raise PositionExpiredError
-            since = since.removesuffix(suffix)
         batch, count = Batch([*self.attributes, *extra], self._own.key), 0
         with self.client.naming(self.stream.name, self.scope), closing(items):
             for item in items:
                 if isinstance(item, Reshape):
                     batch = Batch([*self.attributes, *extra], self._own.key)
-                if isinstance(item, Position) and item.value is not None:
-                    item = Position(item.value + suffix)
                 if not isinstance(item, dict):
                     yield item
                     continue
@@ -118,6 +116,8 @@ class HttpReader(ABC, Generic[C]):
 class HttpSource(ABC, Generic[C]):
     """A subclass adds `__init__(connection)`, `test`, `discover` and `open`."""
 
+    TAKES_WHERE = False
+
     def __init__(self, client: C) -> None:
         self.client = client
 
@@ -136,7 +136,7 @@ class HttpSource(ABC, Generic[C]):
 
     def reader(self, stream: Stream) -> HttpReader[C]:
         with self.client.naming(stream.name):
-            if stream.where:
+            if stream.where and not self.TAKES_WHERE:
                 raise ProjectError(f"{self.client.TITLE} streams take no `where`. Filter in the model's SQL.")
             return self.open(stream)
 
