@@ -1,8 +1,9 @@
 """The parts of a source that are the same for every HTTP service."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -164,3 +165,11 @@ def paged_layout(*key: str, cursor: str | None = None, shape: str = "") -> Layou
 
 def gone(column: str, ids: Iterable[str]) -> Gone:
     return Gone(pa.table({column: pa.array(list(ids), pa.string())}))
+
+
+def json_filter(stream: Stream, example: str) -> Record:
+    """The stream's `where`, for a service whose filters are JSON objects. Empty if there is none."""
+    with suppress(ValueError):
+        if isinstance(found := json.loads(stream.where or "{}"), dict):
+            return found
+    raise ProjectError(f"`where` takes the service's filter as JSON in quotes, such as '{example}'.")
