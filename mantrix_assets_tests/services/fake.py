@@ -5,6 +5,7 @@ import re
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -60,6 +61,7 @@ class Request:
     json: object
     at: float
     status: int = 0
+    answer: bytes = b""
 
     @property
     def query(self):
@@ -175,7 +177,8 @@ class FakeService:
                 found = Reply(400)
             reply = found if isinstance(found, Reply) else Reply(200, found)
             request.status = reply.status
-            return reply, reply.body if isinstance(reply.body, bytes) else _encode(reply.body)
+            request.answer = reply.body if isinstance(reply.body, bytes) else _encode(reply.body)
+            return reply, request.answer
 
     def _injected(self, request):
         for fault in self.faults:
@@ -230,8 +233,10 @@ class _Handler(BaseHTTPRequestHandler):
         }
         for name, value in headers.items():
             self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(body)
+        # The client may have timed out and gone.
+        with suppress(ConnectionError):
+            self.end_headers()
+            self.wfile.write(body)
 
     do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = serve
 

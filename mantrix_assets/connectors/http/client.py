@@ -26,6 +26,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 ATTEMPTS = 8
+FIRST_ATTEMPTS = 3
+"""Until the service has answered once, a wrong address is likelier than an outage."""
 LONGEST_WAIT = 900
 TIMEOUT = (10.0, 90.0)
 """Seconds to connect, and seconds of silence in a reply."""
@@ -35,6 +37,8 @@ _backoff = tenacity.wait_exponential_jitter(max=30)
 
 class HttpError(MantrixError):
     """A request failed. `status` is 0 where no usable reply came, and `body` is empty unless it was JSON."""
+
+    timed_out = False
 
     def __init__(self, message: str, response: requests.Response | None = None, body: Any = None) -> None:
         super().__init__(message)
@@ -68,6 +72,7 @@ class Client(requests.Session):
         self._lock = threading.Lock()
         self._paused_until = self.clock.monotonic()
         self._skew = timedelta()
+        self._reached = False
 
     @property
     def token_digest(self) -> str:
@@ -89,9 +94,7 @@ class Client(requests.Session):
     def call(self, path: str, params: Mapping[str, Any] | None = None, *, body: Any = None) -> Any:
         """The JSON at a path under `base_url`: a GET, or a POST of `body`. Fractions are Decimal."""
         method = "GET" if body is None else "POST"
-        return self._retried(
-            lambda: self._json(self._once(method, f"{self.base_url}{path}", params=params, json=body))
-        )
+        return self._retried(lambda: self._json(self._once(method, f"{self.base_url}{path}", params=params, json=body)))
 
     def request(self, method: str, url: str, **options: Any) -> requests.Response:  # type: ignore[override]
         return self._retried(lambda: self._once(method, url, **options))
@@ -134,6 +137,16 @@ class Client(requests.Session):
                 raise MantrixError(f"{self.TITLE} sent the same page twice, so the listing cannot finish.")
             recent.append(cursor)
 
+    def allows(self, path: str, params: Mapping[str, Any]) -> bool:
+        """Whether the token may read a path. Any other fault raises."""
+        try:
+            self.call(path, params)
+        except HttpError as error:
+            if error.status != 403:
+                raise
+            return False
+        return True
+
     @contextmanager
     def naming(self, where: str, scope: str = "") -> Iterator[None]:
         """Puts the stream in front of errors, and adds the scope that a refused request needs."""
@@ -151,9 +164,7 @@ class Client(requests.Session):
 
     def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         if _origin(request.url or "") != _origin(self.base_url):
-            raise MantrixError(
-                f"{self.TITLE} pointed to an address outside {self.base_url}. It was not opened."
-            )
+            raise MantrixError(f"{self.TITLE} pointed to an address outside {self.base_url}. It was not opened.")
         token = self._token.reveal()
         if not (token.isascii() and token.isprintable()):
             raise MantrixError(f"The {self.TITLE} token has a line break or an odd character. Copy it again.")
@@ -163,7 +174,7 @@ class Client(requests.Session):
     def _retried(self, attempt: Callable[[], T]) -> T:
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(lambda e: isinstance(e, HttpError) and self.is_transient(e)),
-            stop=tenacity.stop_after_attempt(ATTEMPTS),
+            stop=lambda state: state.attempt_number >= (ATTEMPTS if self._reached else FIRST_ATTEMPTS),
             wait=self._wait,
             sleep=lambda seconds: self.clock.sleep_until(self.clock.monotonic() + seconds),
         )
@@ -172,7 +183,7 @@ class Client(requests.Session):
         except tenacity.RetryError as spent:
             error = spent.last_attempt.exception()
             assert isinstance(error, HttpError)
-            error.args = (f"{error} Gave up after {ATTEMPTS} attempts.",)
+            error.args = (f"{error} Gave up after {spent.last_attempt.attempt_number} attempts.",)
             raise error from None
 
     def _wait(self, state: tenacity.RetryCallState) -> float:
@@ -204,6 +215,7 @@ class Client(requests.Session):
             while (until := self._paused_until) > self.clock.monotonic():
                 self.clock.sleep_until(until)
             response = self._send(method, url, {**options, "timeout": options.get("timeout") or TIMEOUT})
+        self._reached = True
         with suppress(KeyError, ValueError, TypeError):
             self._skew = parsedate_to_datetime(response.headers["Date"]) - self.clock.now()
         if response.status_code >= 300:
@@ -213,16 +225,20 @@ class Client(requests.Session):
     def _send(self, method: str, url: str, options: dict[str, Any]) -> requests.Response:
         try:
             return super().request(method, url, **options)
-        except requests.Timeout:
-            problem = "did not answer in time."
+        except requests.ReadTimeout:
+            slow = HttpError(f"{self.TITLE} at {self.base_url} did not answer in time.")
+            slow.timed_out = True
+            raise slow from None
         except requests.RequestException as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise MantrixError(
                     f"The certificate of {self.base_url} is not trusted. Check base_url, or name the "
                     "authority's certificate in REQUESTS_CA_BUNDLE."
                 ) from None
-            problem = f"could not be reached ({type(error).__name__}). Check base_url and the network."
-        raise HttpError(f"{self.TITLE} at {self.base_url} {problem}")
+            raise HttpError(
+                f"{self.TITLE} at {self.base_url} could not be reached ({type(error).__name__}). "
+                "Check base_url and the network."
+            ) from None
 
     def _json(self, response: requests.Response) -> Any:
         with suppress(ValueError):

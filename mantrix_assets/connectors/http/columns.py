@@ -89,9 +89,7 @@ DATE = Kind("DATE", pa.date32(), date.fromisoformat)
 TIME = Kind("TIME", pa.time64("us"), _time)
 TIMESTAMP = Kind("TIMESTAMPTZ", _INSTANT, _timestamp)
 UNIX_SECONDS = Kind("TIMESTAMPTZ", _INSTANT, lambda value: EPOCH + timedelta(seconds=_integer(value)))
-UNIX_MILLISECONDS = Kind(
-    "TIMESTAMPTZ", _INSTANT, lambda value: EPOCH + timedelta(milliseconds=_integer(value))
-)
+UNIX_MILLISECONDS = Kind("TIMESTAMPTZ", _INSTANT, lambda value: EPOCH + timedelta(milliseconds=_integer(value)))
 JSON = Kind("JSON", pa.string(), _encoder.encode, _CAST)
 
 
@@ -113,6 +111,11 @@ class Attribute:
 
 def declare(**kinds: Kind) -> tuple[Attribute, ...]:
     return tuple(Attribute(name, kind) for name, kind in kinds.items())
+
+
+def fields(kind: Kind, names: str) -> tuple[Attribute, ...]:
+    """Columns of one kind, from their names with spaces between."""
+    return tuple(Attribute(name, kind) for name in names.split())
 
 
 def at(*path: str) -> Callable[[Record], Any]:

@@ -73,8 +73,7 @@ class HttpReader(ABC, Generic[C]):
         if since is not None and not since.endswith(suffix):
             raise PositionExpiredError
         for event in self.batched(self.records(since and since.removesuffix(suffix))):
-            is_position = isinstance(event, Position) and event.value is not None
-            yield Position(f"{event.value}{suffix}") if is_position else event
+            yield Position(event.value + suffix) if isinstance(event, Position) and event.value else event
 
     def batched(self, items: Items, extra: Sequence[Attribute] = ()) -> Iterator[Event]:
         """`extra` columns follow the layout's."""
@@ -142,9 +141,7 @@ class HttpSource(ABC, Generic[C]):
             return self.open(stream)
 
     def unknown(self, stream: Stream) -> MantrixError:
-        return ProjectError(
-            f"{self.client.TITLE} has no such stream. {suggest(stream.name, self.discover())}"
-        )
+        return ProjectError(f"{self.client.TITLE} has no such stream. {suggest(stream.name, self.discover())}")
 
     def close(self) -> None:
         self.client.close()
