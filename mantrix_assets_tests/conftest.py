@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from mantrix_assets_tests.harness import Harness
 from mantrix_assets_tests.servers.postgres import postgres_server
 
 settings.register_profile(
@@ -32,6 +33,30 @@ def warehouse(postgres):
     database = postgres.database()
     yield database
     database.drop()
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path_factory):
+    """No test sees the developer's own project or key, and none waits long to try again."""
+    for name in ("MANTRIX_PROJECT", "MANTRIX_STAGING", "MANTRIX_SECRET_KEY", "MANTRIX_READ_ONLY", "DAGSTER_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+    monkeypatch.setattr("mantrix_assets.sync.workbench.RETRY_SECONDS", (0.01, 0.05, 0.1))
+
+
+@pytest.fixture
+def project(tmp_path):
+    harness = Harness(tmp_path / "project")
+    yield harness
+    harness.close()
+
+
+@pytest.fixture
+def shop(project, app, warehouse):
+    """A project with the PostgreSQL connections `app` and `warehouse`."""
+    project.connect("app", "postgres", url=app.url)
+    project.connect("warehouse", "postgres", url=warehouse.url)
+    return project
 
 
 @pytest.fixture(scope="session")

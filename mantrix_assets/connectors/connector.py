@@ -22,7 +22,5 @@ class Connector(Source, Protocol):
 
 
 def connect(connection: Connection) -> Connector:
-    connector: Connector = pkgutil.resolve_name(connection_type(connection.settings.type).connector)(
-        connection
-    )
+    connector: Connector = pkgutil.resolve_name(connection_type(connection.settings.type).connector)(connection)
     return connector

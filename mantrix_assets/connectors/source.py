@@ -65,6 +65,8 @@ class Layout:
     """Columns that would make a good cursor, best first."""
     incremental: bool = True
     """False where changes cannot be listed, so that even `sync: incremental` reads in full."""
+    title: str = ""
+    """What people call a stream that is named by an id."""
     expires: bool = False
     """The service purges old rows, so `keep_deleted` is on unless the stream turns it off."""
     full_read_every: timedelta | None = timedelta(days=7)

@@ -5,6 +5,7 @@ import importlib
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import cast
 
 from mantrix_assets.errors import ProjectError, suggest
 from mantrix_assets.project.scalars import Count, Declared, Text
@@ -56,12 +57,9 @@ class Connection:
 
 @functools.cache
 def connection_type(name: str) -> ConnectionType:
-    found: ConnectionType
     if name in BUILT_IN:
-        found = importlib.import_module(f"mantrix_assets.connectors.{name}").TYPE
-        return found
+        return cast(ConnectionType, importlib.import_module(f"mantrix_assets.connectors.{name}").TYPE)
     added = entry_points(group=ENTRY_POINT_GROUP)
     if name not in added.names:
         raise ProjectError(f"unknown connection type {name!r}. {suggest(name, [*BUILT_IN, *added.names])}")
-    found = added[name].load()
-    return found
+    return cast(ConnectionType, added[name].load())

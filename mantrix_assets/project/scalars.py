@@ -23,9 +23,7 @@ def from_env(value: Any) -> Any:
     if not (isinstance(value, dict) and isinstance(value.get("env"), str)):
         return value
     if unknown := set(value) - {"env", "default"}:
-        raise ValueError(
-            f"unknown key {min(unknown)!r}. Write {{env: NAME}} or {{env: NAME, default: value}}"
-        )
+        raise ValueError(f"unknown key {min(unknown)!r}. Write {{env: NAME}} or {{env: NAME, default: value}}")
     # CI systems pass an undefined variable as an empty one.
     found = os.environ.get(value["env"]) or value.get("default")
     if found is None:

@@ -75,9 +75,7 @@ def _cipher() -> "Fernet":
     if not key:
         path = key_file()
         if not path.exists():
-            raise ProjectError(
-                f"There is no key for encrypted secrets. Set {KEY_VARIABLE}, or restore {path}."
-            )
+            raise ProjectError(f"There is no key for encrypted secrets. Set {KEY_VARIABLE}, or restore {path}.")
         if os.name == "posix" and path.stat().st_mode & 0o077:
             raise ProjectError(f"{path} is open to other users. Run `chmod 600 {path}`.")
         key, origin = path.read_text(), str(path)

@@ -13,9 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 
 # Outside the checkout, because the account that runs a server must be able to read its install.
-INSTALLS = Path(
-    os.environ.get("MANTRIX_TEST_SERVERS") or Path(tempfile.gettempdir(), f"mantrix-servers-{os.getuid()}")
-)
+INSTALLS = Path(os.environ.get("MANTRIX_TEST_SERVERS") or Path(tempfile.gettempdir(), f"mantrix-servers-{os.getuid()}"))
 
 
 def install(name, *specs):

@@ -1,0 +1,167 @@
+"""What PostgreSQL's catalog says about a table."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from mantrix_assets import quoting
+from mantrix_assets.connectors.postgres.server import Session
+from mantrix_assets.errors import MantrixError
+
+RELATIONS = """
+    SELECT n.nspname || '.' || c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition
+      AND n.nspname <> 'information_schema' AND n.nspname !~ '^pg_'
+      AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')
+    ORDER BY 1
+"""
+
+# Each way of splitting the name at a dot is tried exactly; then as SQL would read it, in lower case.
+_FIND = """
+    SELECT c.oid, n.nspname::text, c.relname::text, c.relkind::text, exact
+    FROM unnest($1::text[], $2::text[], $3::bool[]) AS given(schema, name, exact)
+    JOIN pg_class c ON c.relname = given.name::name AND c.relname::text = given.name
+    JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
+      AND (n.nspname::text = given.schema OR (given.schema = '' AND pg_table_is_visible(c.oid)))
+    ORDER BY exact DESC
+"""
+
+_COLUMNS = """
+    WITH RECURSIVE resolved(attnum, oid, typmod, in_array, refuses_null, has_default, is_domain) AS (
+        SELECT attnum, atttypid, atttypmod, false, attnotnull, atthasdef OR attidentity <> '', false
+        FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
+      UNION ALL
+        SELECT attnum, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,
+               CASE typtype WHEN 'd' THEN typtypmod ELSE typmod END, in_array OR typtype <> 'd',
+               refuses_null OR (typnotnull AND NOT in_array),
+               has_default OR (typdefault IS NOT NULL AND NOT in_array), is_domain OR typtype = 'd'
+        FROM resolved JOIN pg_type t USING (oid)
+        WHERE typtype = 'd' OR (typcategory = 'A' AND typstorage <> 'p' AND NOT in_array)
+    )
+    SELECT a.attname::text, format_type(a.atttypid, a.atttypmod), format_type(a.atttypid, -1), t.typname::text,
+           t.typtype::text, t.typnamespace = 'pg_catalog'::regnamespace, r.typmod, r.in_array, r.is_domain,
+           r.refuses_null, r.has_default, a.attgenerated <> '', a.attidentity = 'a',
+           coalesce(NOT co.collisdeterministic, false),
+           concat(a.attnum, ':', CASE WHEN a.attgenerated <> '' THEN
+                    (SELECT md5(adbin::text) FROM pg_attrdef WHERE adrelid = $1 AND adnum = a.attnum) END,
+                  (SELECT md5(string_agg(enumlabel, ',' ORDER BY oid)) FROM pg_enum WHERE enumtypid = t.oid),
+                  (SELECT string_agg(attnum::text, ',' ORDER BY attnum) FROM pg_attribute
+                   WHERE attrelid = t.typrelid AND NOT attisdropped))
+    FROM resolved r JOIN pg_type t USING (oid)
+    JOIN pg_attribute a ON a.attrelid = $1 AND a.attnum = r.attnum
+    LEFT JOIN pg_collation co ON co.oid = a.attcollation
+    WHERE t.typtype <> 'd' AND (t.typcategory <> 'A' OR t.typstorage = 'p' OR r.in_array)
+    ORDER BY a.attnum
+"""
+
+_FACTS = """
+    WITH RECURSIVE family(oid) AS (
+        SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
+    )
+    SELECT
+      (SELECT coalesce(json_agg(json_build_array(indisprimary, columns) ORDER BY NOT indisprimary, indexrelid), '[]')
+       FROM pg_index, LATERAL (
+         SELECT array_agg(attname ORDER BY position) AS columns
+         FROM unnest(indkey) WITH ORDINALITY AS k(attnum, position)
+         JOIN pg_attribute a ON attrelid = $1 AND a.attnum = k.attnum WHERE position <= indnkeyatts) AS names
+       WHERE indrelid = $1 AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL)::text,
+      ARRAY(SELECT DISTINCT n.nspname || '.' || c.relname FROM pg_constraint
+            JOIN pg_class c ON c.oid = confrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+            WHERE conrelid = $1 AND contype = 'f' ORDER BY 1),
+      (SELECT sum(pg_relation_size(oid))::bigint FROM family),
+      (SELECT bool_and(relkind IN ('r', 'p', 'm')) FROM family JOIN pg_class USING (oid)),
+      relkind = 'r' AND EXISTS (SELECT FROM family WHERE oid <> $1),
+      relrowsecurity OR relhasrules,
+      EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgtype & 7 = 7 AND tgenabled <> 'D')
+    FROM pg_class WHERE oid = $1
+"""
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    declared: str
+    """As the table declares it, such as numeric(12,2), or a domain's name."""
+    unconstrained: str
+    """The same without a length or scale."""
+    base: str
+    """The type under any domains and one array, by its internal name, such as int4."""
+    kind: str
+    is_built_in: bool
+    modifier: int
+    is_array: bool
+    is_domain: bool
+    refuses_null: bool
+    has_default: bool
+    is_generated: bool
+    is_always_identity: bool
+    compares_loosely: bool
+    shape: str
+    """Changes with its values, in the ways that leave each row's xmin alone."""
+
+    @property
+    def element(self) -> str:
+        """`base`, unless it is a user's type that may share a built-in's name."""
+        return "enum" if self.kind == "e" else self.base if self.is_built_in or self.base == "citext" else "other"
+
+    @property
+    def scalar(self) -> str:
+        return "array" if self.is_array else self.element
+
+    @property
+    def digits(self) -> tuple[int, int] | None:
+        """The precision and scale of a numeric that declares them."""
+        if self.element != "numeric" or self.modifier < 0:
+            return None
+        return (self.modifier - 4) >> 16, (((self.modifier - 4) & 0x7FF) ^ 1024) - 1024
+
+
+@dataclass(frozen=True)
+class Relation:
+    oid: int
+    schema: str
+    table: str
+    kind: str
+    attributes: dict[str, Attribute]
+    keys: tuple[tuple[str, ...], ...]
+    primary_key: tuple[str, ...]
+    parents: tuple[str, ...]
+    bytes: int
+    has_xmin: bool
+    is_inherited: bool
+    """Other tables inherit from it, and its keys do not cover their rows."""
+    has_policies: bool
+    """Row security or rules, which COPY does not honour."""
+    has_insert_trigger: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.schema}.{self.table}"
+
+    @property
+    def quoted(self) -> str:
+        return quoting.name(self.schema, self.table)
+
+
+def find_relation(session: Session, name: str) -> Relation | None:
+    splits = [(name[:dot], name[dot + 1 :]) for dot, letter in enumerate(name) if letter == "."] + [("", name)]
+    folded = [(_as_sql_reads(schema), _as_sql_reads(table)) for schema, table in splits]
+    schemas, tables = map(list, zip(*splits, *folded, strict=True))
+    found = session.rows(_FIND, schemas, tables, [True] * len(splits) + [False] * len(folded))
+    if not found:
+        return None
+    if len({row[0] for row in found if row[4]}) > 1:
+        raise MantrixError(f'{name} could be more than one table. Write it as "SCHEMA"."TABLE".')
+    oid, schema, table, kind, _ = found[0]
+    attributes = {row[0]: Attribute(*row) for row in session.rows(_COLUMNS, oid)}
+    facts: Any = session.row(_FACTS, oid)
+    keys = json.loads(facts[0])
+    primary = next((tuple(columns) for is_primary, columns in keys if is_primary), ())
+    unique = tuple(dict.fromkeys(tuple(columns) for _, columns in keys))
+    return Relation(oid, schema, table, kind, attributes, unique, primary, tuple(facts[1]), *facts[2:])
+
+
+def _as_sql_reads(name: str) -> str:
+    quoted = len(name) > 1 and name[0] == name[-1] == '"'
+    return name[1:-1].replace('""', '"') if quoted else name.lower()

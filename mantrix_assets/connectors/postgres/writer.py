@@ -1,0 +1,229 @@
+"""Writes to one table. Rows travel by binary COPY or as array parameters, so nothing is ever created in the
+database, not even a temporary table."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+
+from mantrix_assets import quoting
+from mantrix_assets.connectors.destination import Plan, Rows
+from mantrix_assets.connectors.postgres import wire
+from mantrix_assets.connectors.postgres.catalog import Attribute, Relation
+from mantrix_assets.connectors.postgres.reading import Reading, Selection, matching
+from mantrix_assets.connectors.postgres.server import Server, Session
+from mantrix_assets.errors import MantrixError, TransientError, UniqueClashError
+
+# The sequences behind serial and identity columns, and whether this user may move them.
+SEQUENCES = """
+    SELECT attname::text, sequence, has_sequence_privilege(sequence, 'UPDATE') AND has_sequence_privilege(sequence, 'SELECT, USAGE')
+    FROM pg_attribute, pg_get_serial_sequence(attrelid::regclass::text, attname::text) AS sequence
+    WHERE attrelid = $1 AND attname::text = ANY($2) AND NOT attisdropped AND (atthasdef OR attidentity <> '') AND sequence IS NOT NULL
+"""
+
+
+class PostgresWriter:
+    def __init__(self, server: Server, session: Session, reading: Reading, relation: Relation, plan: Plan) -> None:
+        self._server, self._session, self._reading = server, session, reading
+        self._relation, self._plan = relation, plan
+        self._table = relation.quoted
+        self._before: tuple[int, int] | None = None
+        self._added = self._written = 0
+
+    def fingerprint(self) -> str | None:
+        """The transaction's snapshot hides others' later writes, so those show in the next run's."""
+        if not self._relation.has_xmin:
+            return None
+        with self._explaining():
+            (own,) = self._session.row("SELECT (txid_current_if_assigned() % 4294967296)::text")
+            if self._before and own is None:
+                return str(self._before)
+            rows, total, ours = self._session.row(
+                f"SELECT count(*), coalesce(sum(hash_array_extended(ARRAY[xmin], 0)), 0), "
+                f"count(*) FILTER (WHERE xmin = '{own or 0}') FROM {self._table}"
+            )
+        expected = self._before[0] + self._added if self._before else rows
+        self._before = self._before or (rows, int(total))
+        # A trigger or a cascade may have changed other rows than the ones that were sent.
+        return str((rows, int(total))) if (rows, ours) == (expected, self._written) else None
+
+    def is_empty(self) -> bool:
+        with self._explaining():
+            empty = not self._session.rows(f"SELECT FROM {self._table} LIMIT 1")
+        self._before = (0, 0) if empty else self._before
+        return empty
+
+    def read(self, keys: pa.Table | None = None) -> Iterator[pa.RecordBatch]:
+        selection = Selection(
+            self._relation, [each.column.name for each in self._plan.assignments if not each.is_stamp]
+        )
+        if keys is not None:
+            return self._reading.rows_with(selection, keys)
+        self.fingerprint()
+        return self._reading.rows(selection)
+
+    def respell(self, column: str, values: pa.Array) -> pa.Array:
+        attribute = self._relation.attributes[column]
+        spelled = wire.selected(attribute, wire.parsed(attribute, "s.p0", as_declared=True))
+        with self._server.explaining(f"{self._relation.name}, column {column}"):
+            query = f"SELECT ARRAY(SELECT {spelled} FROM {wire.unnest([attribute])} AS s)"
+            result = self._session.run(query, [wire.array_parameter(attribute, values)], binary=True)
+            return pa.array(result.fetchall()[0][0], pa.string())
+
+    def upsert(self, inserts: Rows, updates: Rows) -> tuple[int, int]:
+        inserted = updated = 0
+        if self._relation.name in self._relation.parents:
+            # Rows may refer to each other in any order, and a foreign key is checked after each statement.
+            inserted, updated = self._write(_whole(inserts.batches), _whole(updates.batches))
+        else:
+            # Updates go first, since they may free a unique value that an insert takes.
+            updated = sum(self._write(None, batch)[1] for batch in updates.batches if batch.num_rows)
+            inserted = sum(self._insert(batch) for batch in inserts.batches if batch.num_rows)
+        if inserted != inserts.count or (updated != updates.count and self._is_canonical):
+            raise MantrixError(
+                f"{self._relation.name} took {inserted + updated:,} of {inserts.count + updates.count:,} rows. "
+                "A trigger, rule or row security policy skips the others. Change it, or filter them out."
+            )
+        if inserted:
+            self._advance_sequences()
+        self._added += inserted
+        self._written += inserted + updated
+        return inserted, updated
+
+    def delete(self, keys: Rows) -> int:
+        deleted = 0
+        for batch in keys.batches:
+            key = self._attributes(batch)
+            statement = f"DELETE FROM {self._table} AS t USING {wire.unnest(key)} AS s WHERE {matching(key)}"
+            with self._explaining():
+                deleted += self._session.run(statement, self._parameters(batch)).rowcount
+        self._added -= deleted
+        return deleted
+
+    @property
+    def _is_canonical(self) -> bool:
+        return all(each.conversion.canonical for each in self._plan.assignments)
+
+    def _explaining(self) -> contextlib.AbstractContextManager[None]:
+        return self._server.explaining(self._relation.name)
+
+    def _attributes(self, batch: pa.RecordBatch) -> list[Attribute]:
+        return [self._relation.attributes[name] for name in batch.schema.names]
+
+    def _parameters(self, batch: pa.RecordBatch) -> list[wire.ArrayParameter]:
+        return [*map(wire.array_parameter, self._attributes(batch), batch.columns)]
+
+    def _insert(self, batch: pa.RecordBatch) -> int:
+        plain = self._relation.kind in ("r", "p") and not self._relation.has_policies
+        if not plain or (rows := wire.copy_rows(self._attributes(batch), batch)) is None:
+            return self._write(batch, None)[0]
+        statement = f"COPY {self._table} ({quoting.names(batch.schema.names)}) FROM STDIN (FORMAT binary)"
+        with self._explaining(), self._session.connection.cursor() as cursor:
+            with cursor.copy(statement.encode()) as copy:
+                copy.write(memoryview(rows))
+            return cursor.rowcount
+
+    def _write(self, inserts: pa.RecordBatch | None, updates: pa.RecordBatch | None) -> tuple[int, int]:
+        params = self._parameters(updates) if updates else []
+        statement = self._update(self._attributes(updates)) if updates else ""
+        if updates:
+            self._check_identities(updates, params)
+        if inserts:
+            insert = self._insertion(self._attributes(inserts), len(params) + 1)
+            params = params + self._parameters(inserts)
+            statement = (
+                (
+                    f"WITH updated AS ({statement} RETURNING 1), "
+                    f"inserted AS ({insert} WHERE (SELECT count(*) FROM updated) >= 0 RETURNING 1) "
+                    "SELECT (SELECT count(*) FROM inserted), (SELECT count(*) FROM updated)"
+                )
+                if updates
+                else insert
+            )
+        if not statement:
+            return 0, 0
+        try:
+            with self._explaining():
+                result = self._session.run(statement, params)
+        except MantrixError as error:
+            if not isinstance(error, TransientError | UniqueClashError) and ", column " not in str(error):
+                self._name_the_column(filter(None, (updates, inserts)))
+            raise
+        if inserts and updates:
+            return tuple(result.fetchall()[0])
+        return (result.rowcount, 0) if inserts else (0, result.rowcount)
+
+    def _insertion(self, attributes: Sequence[Attribute], first: int) -> str:
+        values = ", ".join(wire.parsed(each, f"s.p{index}") for index, each in enumerate(attributes))
+        columns = quoting.names(each.name for each in attributes)
+        return f"INSERT INTO {self._table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {wire.unnest(attributes, first)} AS s"
+
+    def _joined(self, attributes: Sequence[Attribute]) -> str:
+        positions = [index for index, each in enumerate(attributes) if each.name in self._plan.key]
+        return matching([attributes[index] for index in positions], positions)
+
+    def _update(self, attributes: Sequence[Attribute]) -> str:
+        assigned = {each.column.name: each for each in self._plan.assignments}
+        settings, differences = [], []
+        for index, each in enumerate(attributes):
+            column = quoting.name(each.name)
+            # A key that is compared loosely can change its spelling.
+            if each.is_always_identity or (
+                each.name in self._plan.key and assigned[each.name].conversion.match == "$value"
+            ):
+                continue
+            settings.append(f"{column} = {wire.parsed(each, f's.p{index}')}")
+            if not assigned[each.name].is_stamp:
+                new = wire.parsed(each, f"s.p{index}", as_declared=True)
+                differences.append(f'(t.{column}::text COLLATE "C") IS DISTINCT FROM ({new})::text')
+        changed = "" if self._is_canonical else f" AND ({' OR '.join(differences) or 'false'})"
+        return f"UPDATE {self._table} AS t SET {', '.join(settings)} FROM {wire.unnest(attributes)} AS s WHERE {self._joined(attributes)}{changed}"
+
+    def _check_identities(self, batch: pa.RecordBatch, params: Sequence[wire.ArrayParameter]) -> None:
+        attributes = self._attributes(batch)
+        for index, each in enumerate(attributes):
+            if each.is_always_identity and each.name not in self._plan.key:
+                joined = f"{self._table} AS t JOIN {wire.unnest(attributes)} AS s ON {self._joined(attributes)}"
+                with self._explaining():
+                    moved = self._session.rows(
+                        f"SELECT FROM {joined} WHERE t.{quoting.name(each.name)} <> s.p{index} LIMIT 1",
+                        *params,
+                    )
+                if moved:
+                    raise MantrixError(
+                        f"{self._relation.name}, column {each.name}: an identity that is GENERATED ALWAYS cannot be "
+                        "updated. Make it the upsert key, or take it out of the model."
+                    )
+
+    def _name_the_column(self, batches: Iterable[pa.RecordBatch]) -> None:
+        """The error of a cast does not say which column it was, so each is cast again by itself."""
+        self._session.connection.close()
+        with self._server.transaction() as session:
+            for batch in batches:
+                for each, values in zip(self._attributes(batch), batch.columns, strict=True):
+                    value = f"({wire.parsed(each, 's.p0')})::{each.declared}"
+                    with self._server.explaining(f"{self._relation.name}, column {each.name}"):
+                        session.run(
+                            f"SELECT count({value}) FROM {wire.unnest([each])} AS s",
+                            [wire.array_parameter(each, values)],
+                        )
+
+    def _advance_sequences(self) -> None:
+        """Or the application's next insert would take an id that was just delivered."""
+        written = [each.column.name for each in self._plan.assignments]
+        if not any(self._relation.attributes[name].has_default for name in written):
+            return
+        with self._explaining():
+            for column, sequence, allowed in self._session.rows(SEQUENCES, self._relation.oid, written):
+                if allowed:
+                    self._session.rows(
+                        f"SELECT setval($1::text::regclass, top) FROM (SELECT max({quoting.name(column)})::bigint AS top FROM {self._table}) AS t, "
+                        "pg_sequence WHERE seqrelid = $1::text::regclass AND seqincrement > 0 AND top <= seqmax "
+                        "AND top >= coalesce(pg_sequence_last_value(seqrelid), seqstart)",
+                        sequence,
+                    )
+
+
+def _whole(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch | None:
+    kept = [batch for batch in batches if batch.num_rows]
+    return pa.concat_batches(kept) if kept else None

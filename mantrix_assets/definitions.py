@@ -1,0 +1,5 @@
+"""The code location."""
+
+from mantrix_assets.orchestration.definitions import build_definitions
+
+defs = build_definitions()

@@ -1,0 +1,94 @@
+"""Published revisions: numbered files that are written once and never edited.
+
+A file holds a header line of JSON, the compiled SQL, and the draft that it came from as comments.
+"""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from mantrix_assets.errors import ProjectError
+from mantrix_assets.project.yaml_files import read_text
+
+FORMAT = 1
+_HEADER = "-- mantrix revision "
+_DRAFT = "\n\n-- Compiled from this draft:\n"
+_COMMENT = "-- | "
+
+
+@dataclass(frozen=True)
+class Revision:
+    number: int
+    sql: str
+    draft: str
+    dialect: str
+    sources: tuple[tuple[str, str], ...]
+    """The pipeline (`raw` for its own) and staged name of each stream that the SQL reads."""
+    refs: dict[str, int]
+    columns: tuple[str, ...] = ()
+    """The output when it was published. Anything else that `*` brings in later is a new column."""
+    published_at: str = ""
+    note: str = ""
+
+    @property
+    def checksum(self) -> str:
+        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()[:24]
+
+    def does_the_same_as(self, other: "Revision") -> bool:
+        return (self.sql, self.dialect, self.refs) == (other.sql, other.dialect, other.refs)
+
+
+class Revisions:
+    """The revisions of one model."""
+
+    def __init__(self, folder: Path, label: str) -> None:
+        self._folder, self._label = folder, label
+
+    def numbers(self) -> list[int]:
+        return sorted(int(path.stem) for path in self._folder.glob("*.sql") if path.stem.isdecimal())
+
+    def live(self) -> Revision | None:
+        numbers = self.numbers()
+        return self.get(numbers[-1]) if numbers else None
+
+    def label(self, number: int) -> str:
+        return f"{self._label}/{number:04}.sql"
+
+    def get(self, number: int) -> Revision:
+        label = self.label(number)
+        header, _, body = read_text(self._folder / f"{number:04}.sql", label).partition("\n")
+        sql, _, comments = body.rpartition(_DRAFT)
+        draft = "\n".join(line[len(_COMMENT) :] for line in comments.rstrip("\n").split("\n"))
+        try:
+            facts = json.loads(header.removeprefix(_HEADER))
+            if facts.pop("format") > FORMAT:
+                raise ProjectError(f"{label}: was published by a newer Mantrix. Upgrade this one.")
+            checksum = facts.pop("checksum")
+            facts.update(sources=tuple(map(tuple, facts["sources"])), columns=tuple(facts["columns"]))
+            revision = Revision(number=number, sql=sql, draft=draft, **facts)
+            if revision.checksum == checksum:
+                return revision
+        except (ValueError, KeyError, TypeError, AttributeError):
+            pass
+        raise ProjectError(
+            f"{label}: was edited after it was published. Restore it from git, then edit the draft and publish."
+        )
+
+    def add(self, revision: Revision) -> Revision:
+        revision = replace(revision, draft="\n".join(line.rstrip() for line in revision.draft.split("\n")))
+        facts = {key: value for key, value in asdict(revision).items() if key not in ("number", "sql", "draft")}
+        header = json.dumps({"format": FORMAT, "checksum": revision.checksum, **facts})
+        comments = "\n".join((_COMMENT + line).rstrip() for line in revision.draft.split("\n"))
+        self._folder.mkdir(parents=True, exist_ok=True)
+        path = self._folder / f"{revision.number:04}.sql"
+        # Linking fails where renaming would replace a revision that someone else has just published.
+        partial = self._folder / f".{revision.checksum}.partial"
+        try:
+            partial.write_bytes(f"{_HEADER}{header}\n{revision.sql}{_DRAFT}{comments}\n".encode())
+            path.hardlink_to(partial)
+        except FileExistsError:
+            raise ProjectError(f"{self.label(revision.number)}: was published meanwhile. Try again.") from None
+        finally:
+            partial.unlink(missing_ok=True)
+        return revision

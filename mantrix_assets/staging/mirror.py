@@ -1,0 +1,126 @@
+"""A stream's mirror as SQL, and the changes that bring it up to date.
+
+Columns are stored as c0, c1, ..., because DuckDB would merge names that differ only in case. `version` is
+the source's hash of the row. Change parts add `sequence` and `gone`.
+"""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mantrix_assets.connectors.source import BATCH_BYTES, Column
+from mantrix_assets.staging.parts import rows_in, scan, widest, write_parts
+from mantrix_assets.staging.session import Cursor, same
+from mantrix_assets.staging.state import Manifest, Part
+
+_MOST_CHANGE_PARTS = 8
+
+
+@dataclass(frozen=True)
+class Mirror:
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def empty(cls, folder: Path, columns: Sequence[Column], key: Sequence[str]) -> "Mirror":
+        return cls(folder, Manifest(tuple(columns), tuple(key), uuid.uuid4().hex))
+
+    @property
+    def types(self) -> dict[str, str]:
+        stored = {f"c{index}": column.stored_type for index, column in enumerate(self.manifest.columns)}
+        return stored | {"version": "BIGINT"}
+
+    def stored_name(self, column: str) -> str:
+        return f"c{[each.name for each in self.manifest.columns].index(column)}"
+
+    @property
+    def keys(self) -> str:
+        return ", ".join(map(self.stored_name, self.manifest.key))
+
+    @property
+    def row_bytes(self) -> int:
+        return widest(self.manifest.parts)
+
+    def scan(self, parts: Sequence[Part]) -> str:
+        return scan(self.folder, parts, self.types)
+
+    @property
+    def rows(self) -> str:
+        base = self.scan(self.manifest.base)
+        if not self.manifest.changes:
+            return base
+        untouched = f"SELECT * FROM {base} ANTI JOIN {self._change_log} USING ({self.keys})"
+        return f"({untouched} UNION ALL {self.changed_since(-1)})"
+
+    def changed_since(self, sequence: int, gone: bool = False) -> str:
+        """The rows that were added or changed after a sequence number and, with `gone`, those removed."""
+        latest = f"SELECT * EXCLUDE (sequence, gone) FROM {self._latest(sequence)}"
+        return f"({latest})" if gone else f"({latest} WHERE NOT gone)"
+
+    def holding(self, cursor: Cursor, parts: Sequence[Part]) -> "Mirror":
+        """The mirror with these parts as all its rows."""
+        manifest = replace(self.manifest, base=tuple(parts), changes=(), epoch=uuid.uuid4().hex)
+        return Mirror(self.folder, replace(manifest, sequence=0, base_sequence=0))._counted(cursor)
+
+    def differing(self, incoming: str, by_version: bool = False) -> str:
+        """The incoming rows that the mirror lacks or holds otherwise."""
+        compared = {"version": "BIGINT"} if by_version else self.types
+        equal = " AND ".join(same(f"new.{name}", f"old.{name}", type) for name, type in compared.items())
+        old = f"(SELECT *, true AS found FROM {self.rows})"
+        joined = f"{incoming} AS new LEFT JOIN {old} AS old USING ({self.keys})"
+        return f"(SELECT new.* FROM {joined} WHERE found IS NULL OR NOT ({equal}))"
+
+    def changed(self, cursor: Cursor, rows: str | None, gone: str | None, row_bytes: int) -> tuple["Mirror", int, int]:
+        """Adds `rows` and removes `gone`, which are rows of the mirror. Also gives the number of each."""
+        manifest = self.manifest
+        stamp = f"CAST({manifest.sequence + 1} AS BIGINT) AS sequence"
+        if manifest.keeps_deleted:
+            # Without a version, a row that the source has purged is no concern of the audit's.
+            kept = "* REPLACE (CAST(NULL AS BIGINT) AS version)"
+            ending = f"SELECT {kept}, {stamp}, false AS gone FROM {gone} WHERE version IS NOT NULL"
+        else:
+            keys = self.keys.split(", ")
+            blank = ", ".join(c if c in keys else f"CAST(NULL AS {type}) AS {c}" for c, type in self.types.items())
+            ending = f"SELECT {blank}, {stamp}, true AS gone FROM {gone}"
+        added = self._write(cursor, f"SELECT *, {stamp}, false AS gone FROM {rows}", row_bytes) if rows else ()
+        removed = self._write(cursor, ending) if gone else ()
+        if not added and not removed:
+            return self, 0, 0
+        # Compacting first leaves this change readable by the models that are up to date.
+        manifest = self._compacted(cursor)
+        manifest = replace(manifest, changes=manifest.changes + added + removed, sequence=manifest.sequence + 1)
+        return (
+            Mirror(self.folder, manifest)._counted(cursor),
+            rows_in(added),
+            0 if manifest.keeps_deleted else rows_in(removed),
+        )
+
+    @property
+    def _change_log(self) -> str:
+        return scan(self.folder, self.manifest.changes, self.types | {"sequence": "BIGINT", "gone": "BOOLEAN"})
+
+    def _latest(self, sequence: int) -> str:
+        recent = f"(SELECT * FROM {self._change_log} WHERE sequence > {sequence})"
+        if self.manifest.sequence - max(sequence, self.manifest.base_sequence) <= 1:
+            return recent
+        newest = f"(SELECT {self.keys}, max(sequence) AS sequence FROM {recent} GROUP BY ALL)"
+        return f"(SELECT * FROM {recent} SEMI JOIN {newest} USING ({self.keys}, sequence))"
+
+    def _compacted(self, cursor: Cursor) -> Manifest:
+        manifest = self.manifest
+        if rows_in(manifest.changes) > manifest.rows / 4:
+            base = self._write(cursor, f"FROM {self.rows}")
+            return replace(manifest, base=base, changes=(), base_sequence=manifest.sequence)
+        small = tuple(part for part in manifest.changes if part.bytes < BATCH_BYTES / 2)
+        if len(small) < _MOST_CHANGE_PARTS:
+            return manifest
+        merged = self._write(cursor, f"FROM {Mirror(self.folder, replace(manifest, changes=small))._latest(-1)}")
+        return replace(manifest, changes=tuple(each for each in manifest.changes if each not in small) + merged)
+
+    def _counted(self, cursor: Cursor) -> "Mirror":
+        rows, *checksum = cursor.row(f"SELECT count(*), count(version), coalesce(sum(version), 0) FROM {self.rows}")
+        return Mirror(self.folder, replace(self.manifest, rows=rows, checksum=(checksum[0], checksum[1])))
+
+    def _write(self, cursor: Cursor, query: str, row_bytes: int = 0) -> tuple[Part, ...]:
+        return write_parts(self.folder, cursor.batches(query, max(row_bytes, self.row_bytes)))

@@ -1,0 +1,100 @@
+"""Parquet parts. Arrow writes them all, since DuckDB's writer changes the values of some types."""
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from mantrix_assets import quoting
+from mantrix_assets.connectors.source import BATCH_BYTES
+from mantrix_assets.staging.state import Part
+from mantrix_assets.staging.store import DamagedError
+
+
+class PartWriter:
+    """Turns batches into parts of about `BATCH_BYTES`, so that no reader ever needs much memory."""
+
+    def __init__(self, folder: Path, on_part: Callable[[Part], None] | None = None) -> None:
+        self.folder, self._on_part = folder, on_part
+        self.parts: list[Part] = []
+        self._waiting: list[pa.RecordBatch] = []
+        self._bytes = 0
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        size = batch.nbytes
+        if size > 2 * BATCH_BYTES and batch.num_rows > 1:
+            half = batch.num_rows // 2
+            self.add(batch.slice(0, half))
+            self.add(batch.slice(half))
+        elif batch.num_rows:
+            self._waiting.append(batch)
+            self._bytes += size
+            if self._bytes >= 0.75 * BATCH_BYTES:
+                self._flush()
+                if self._on_part:
+                    self._on_part(self.parts[-1])
+
+    def finish(self) -> tuple[Part, ...]:
+        if self._waiting:
+            self._flush()
+        return tuple(self.parts)
+
+    def _flush(self) -> None:
+        table = pa.Table.from_batches(self._waiting)
+        sink = pa.BufferOutputStream()
+        # Dictionaries and text statistics cost more time than they save on data that is read once or twice.
+        numbers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
+        pq.write_table(
+            table, sink, compression="lz4", use_dictionary=False, write_statistics=numbers, store_schema=False
+        )
+        content = sink.getvalue()
+        path = self.folder / f"{uuid.uuid4().hex}.parquet"
+        path.write_bytes(content)
+        self.parts.append(Part(path.name, table.num_rows, self._bytes, xxhash.xxh3_64_hexdigest(content)))
+        self._waiting, self._bytes = [], 0
+
+
+def write_parts(folder: Path, batches: Iterable[pa.RecordBatch]) -> tuple[Part, ...]:
+    writer = PartWriter(folder)
+    for batch in batches:
+        writer.add(batch)
+    return writer.finish()
+
+
+def read_parts(folder: Path, parts: Sequence[Part]) -> Iterator[pa.RecordBatch]:
+    for part in parts:
+        yield from pq.ParquetFile(folder / part.name).read(use_threads=False).to_batches()
+
+
+def scan(folder: Path, parts: Sequence[Part], types: dict[str, str]) -> str:
+    """A DuckDB relation over the parts, with these columns and types."""
+    columns = ", ".join(f"CAST({name if parts else 'NULL'} AS {type}) AS {name}" for name, type in types.items())
+    if not parts:
+        return f"(SELECT {columns} WHERE false)"
+    paths = ", ".join(quoting.text(folder / part.name) for part in parts)
+    return f"(SELECT {columns} FROM read_parquet([{paths}], hive_partitioning = false))"
+
+
+def rows_in(parts: Sequence[Part]) -> int:
+    return sum(part.rows for part in parts)
+
+
+def widest(parts: Sequence[Part]) -> int:
+    """The bytes in a row, in the part whose rows are widest."""
+    return max((part.bytes // part.rows for part in parts), default=0)
+
+
+def verify(folder: Path, parts: Sequence[Part]) -> None:
+    """Parts are not flushed to disk as they are written, and DuckDB reads a spoiled one without complaint."""
+    for part in parts:
+        path = folder / part.name
+        try:
+            with pa.memory_map(str(path)) as file:
+                if xxhash.xxh3_64_hexdigest(file.read_buffer()) == part.checksum:
+                    continue
+        except OSError:
+            pass
+        raise DamagedError(f"{path} is damaged or missing")

@@ -1,0 +1,48 @@
+"""Carries the rows that a source has purged over to a mirror that was rebuilt with other columns."""
+
+import duckdb
+
+from mantrix_assets.errors import MantrixError
+from mantrix_assets.sql.normalise import RawColumn
+from mantrix_assets.staging.mirror import Mirror
+from mantrix_assets.staging.parts import write_parts
+from mantrix_assets.staging.session import Cursor
+
+_FIX = "Undo the change at the source, or give the kept rows up with `mantrix reset --force`."
+
+
+def with_history(cursor: Cursor, new: Mirror, old: Mirror) -> Mirror:
+    before = {column.name: column for column in old.manifest.columns}
+    values: dict[str, str] = {}
+    exact: dict[str, str] = {}
+    for column in new.manifest.columns:
+        value = "NULL"
+        if earlier := before.get(column.name):
+            value = old.stored_name(column.name)
+            if earlier.stored_type != "VARCHAR" and earlier.stored_type != column.stored_type:
+                value = RawColumn("", column.name, earlier).decoded(value)
+            # A stored form that is not text means something only under its own `decode`.
+            portable = not column.decode or column.stored == "VARCHAR" or column.decode == earlier.decode
+            cast = f"TRY_CAST({value} AS {column.stored_type})"
+            same_value = (
+                f"CAST({cast} AS VARCHAR) = CAST({value} AS VARCHAR) OR TRY(cast_to_type({cast}, {value}) = {value})"
+            )
+            same_kind = earlier.stored_type == column.stored_type and earlier.stored_type != "VARCHAR"
+            fits = (portable or same_kind) and not (same_kind and bool(earlier.decode) != bool(column.decode))
+            exact[column.name] = f"{value} IS NULL OR ({fits} AND ({same_value}))"
+        elif column.name in new.manifest.key:
+            raise MantrixError(f"the kept rows lack the new key column {column.name}. {_FIX}")
+        values[new.stored_name(column.name)] = f"TRY_CAST({value} AS {column.stored_type})"
+    joined = " AND ".join(f"{values[key]} = present.key_{key}" for key in new.keys.split(", "))
+    present = ", ".join(f"{key} AS key_{key}" for key in new.keys.split(", "))
+    purged = f"(FROM {old.rows} ANTI JOIN (SELECT {present} FROM {new.rows}) AS present ON {joined})"
+    for name, condition in exact.items():
+        try:
+            unfit = cursor.count(f"{purged} WHERE ({condition}) IS NOT TRUE")
+        except duckdb.InvalidInputException:
+            unfit = 1
+        if unfit:
+            raise MantrixError(f"rows kept by `keep_deleted` do not fit the new type of column {name}. {_FIX}")
+    columns = ", ".join(f"{value} AS {name}" for name, value in values.items())
+    kept = cursor.batches(f"SELECT {columns}, CAST(NULL AS BIGINT) AS version FROM {purged}", old.row_bytes)
+    return new.holding(cursor, new.manifest.base + write_parts(new.folder, kept))
