@@ -45,6 +45,15 @@ class Project:
     def staging(self) -> str:
         return os.environ.get("MANTRIX_STAGING") or str(self.folder / ".mantrix")
 
+    @property
+    def read_only(self) -> bool:
+        """The project is deployed from git, so nothing here may edit it."""
+        return os.environ.get("MANTRIX_READ_ONLY", "").strip().lower() not in ("", "0", "false", "no", "off")
+
+    def check_editable(self) -> None:
+        if self.read_only:
+            raise ProjectError("MANTRIX_READ_ONLY is set, so the project cannot be edited here. Change it in git.")
+
     @cached_property
     def pipeline_names(self) -> list[str]:
         files = self.folder.glob("pipelines/*/*.[yY]*[mM][lL]")
@@ -69,6 +78,15 @@ class Project:
             except ProjectError as error:
                 broken[name] = error
         return loaded, broken
+
+    def targets(self, path: str) -> tuple[list[Target], dict[str, ProjectError]]:
+        """The target or, without a path, every pipeline that loads, and why each of the others does not."""
+        if path:
+            return [self.target(path)], {}
+        # Outside a project, "no pipelines" would pass for success.
+        self.connection_names  # noqa: B018
+        loaded, broken = self.pipelines()
+        return [self.target(pipeline.name) for pipeline in loaded], broken
 
     def target(self, path: str) -> Target:
         """PIPELINE, PIPELINE/DESTINATION, PIPELINE/DESTINATION/MODEL, PIPELINE/raw or PIPELINE/raw/STREAM."""
