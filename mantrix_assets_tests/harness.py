@@ -1,7 +1,6 @@
 """The `project` fixture's class: a scratch project that can also be driven through the real commands."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -37,9 +36,6 @@ class Harness(ScratchProject):
         )
         assert not (check and done.returncode), done.stderr[-4000:]
         return done
-
-    def lose_staging(self):
-        shutil.rmtree(self.folder / ".mantrix", ignore_errors=True)
 
 
 def written(result):

@@ -45,6 +45,8 @@ class Column:
     """
     stored: str = "VARCHAR"
     """The DuckDB type of the stored form, where there is a `decode`."""
+    is_empty: bool = False
+    """No row has a value, so the source cannot tell its type. Passed through, it suits any column."""
 
     @property
     def stored_type(self) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mantrix_assets.connectors.destination import Assignment, Field, Plan, Table, TableColumn
 from mantrix_assets.connectors.layouts import find_column
@@ -44,7 +44,8 @@ def preflight(bench: Workbench, model: Model, bound: BoundModel, published: Coll
         column = _column(table, mapping.get(each.name, each.name))
         if column and column.writable:
             try:
-                conversion = destination.convert(each, table, column)
+                is_empty = each.origin is not None and each.origin.is_empty
+                conversion = destination.convert(replace(each, type='"NULL"') if is_empty else each, table, column)
                 assignments.append(Assignment(each, column, conversion, each.name in bound.stamps))
             except MantrixError as error:
                 problems.append(f"Column {column.name}: {str(error).rstrip('.')}.")
@@ -96,7 +97,9 @@ def _key(model: Model, bound: BoundModel, table: Table, assignments: Sequence[As
     choices = " or ".join(f"({', '.join(key)})" for key in table.keys or ()) or "none; add a primary key"
     if model.declared.upsert_keys is not None:
         key = tuple(columns[_field(model, name, columns, "upsert_keys")] for name in model.declared.upsert_keys)
-    elif table.primary_key in covered:
+    elif model.copied and (own := _source_key(bound, columns)) and (table.keys is None or own in covered):
+        key = own
+    elif table.primary_key and set(table.primary_key) <= set(columns.values()):
         key = table.primary_key
     elif len(covered) == 1:
         key = covered[0]
@@ -118,6 +121,12 @@ def _key(model: Model, bound: BoundModel, table: Table, assignments: Sequence[As
     if stamps := [name for name in bound.stamps if columns.get(name) in key]:
         raise model.error(f"{stamps[0]} is a load stamp, so it cannot be a key. Choose other `upsert_keys`.")
     return key
+
+
+def _source_key(bound: BoundModel, columns: dict[str, str]) -> tuple[str, ...]:
+    fields = {each.origin.name: each for each in bound.fields if each.origin and each.name in columns}
+    key = [name for source in bound.inputs.values() for name in source.mirror.manifest.key]
+    return tuple(columns[fields[name].name] for name in key) if set(key) <= set(fields) else ()
 
 
 def _check_deletes(model: Model, bound: BoundModel, table: Table, key: Sequence[str], warnings: list[str]) -> None:

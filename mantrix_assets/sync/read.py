@@ -61,7 +61,10 @@ class StreamRead:
         with contextlib.closing(self._bench.session.cursor()) as self._cursor:
             try:
                 self._slot.create()
-                mirror = self._continue(window) or self._read_in_full(on_part)
+                mirror = None
+                with contextlib.suppress(PositionExpiredError):
+                    mirror = self._continue(window)
+                mirror = mirror or self._read_in_full(on_part)
                 manifest = replace(mirror.manifest, settings=self._settings, shape=self._layout.shape)
                 replace(manifest, read_at=self._started).save(self._slot)
             except BaseException:
@@ -126,10 +129,7 @@ class StreamRead:
         position = mirror.manifest.position
         if position is None:
             return None
-        try:
-            intake = self._take(mirror, self._reader.read(position))
-        except PositionExpiredError:
-            return None
+        intake = self._take(mirror, self._reader.read(position))
         merged = self._merge(mirror, intake)
         return merged and _noting(merged, position=intake.position or position)
 

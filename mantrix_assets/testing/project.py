@@ -1,6 +1,7 @@
 """A project in a scratch folder, driven as a user would drive it."""
 
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,9 @@ class ScratchProject:
 
     def draft(self, model: str, sql: str) -> None:
         self.write(f"pipelines/{model}.sql", sql)
+
+    def lose_staging(self) -> None:
+        shutil.rmtree(self.folder / ".mantrix", ignore_errors=True)
 
     def validate(self, target: str = "shop") -> list[Verdict]:
         project = Project(self.folder)

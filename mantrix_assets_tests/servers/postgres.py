@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import psycopg
 
+from mantrix_assets.testing.sql_databases import SqlDatabase
 from mantrix_assets_tests.servers import data_folder, free_port, install, unprivileged, wait_until
 
 PASSWORD = "test-owner-4711"
@@ -41,12 +42,14 @@ class PostgresServer:
         return PostgresDatabase(self, name)
 
 
-class PostgresDatabase:
-    type = "postgres"
+class PostgresDatabase(SqlDatabase):
+    type, schema = "postgres", "public"
+    sees_every_edit = has_fingerprint = True
 
     def __init__(self, server, name):
         self.server, self.name = server, name
         self.url = self.url_for("owner", PASSWORD)
+        self.settings = {"url": self.url}
 
     def url_for(self, user, password):
         return f"postgresql://{user}:{quote(password, safe='')}@127.0.0.1:{self.server.port}/{self.name}"
@@ -61,6 +64,11 @@ class PostgresDatabase:
     def rows(self, sql, params=None):
         with self.connect() as connection:
             return connection.execute(sql, params).fetchall()
+
+    def execute(self, sql, params=()):
+        with self.connect() as connection:
+            result = connection.execute(sql, params or None)
+            return result.fetchall() if result.description else []
 
     def drop(self):
         PostgresDatabase(self.server, "postgres").run(f"drop database {self.name} with (force)")

@@ -60,8 +60,8 @@ def row_hash(columns: Sequence[str]) -> str:
 
 
 def relation_names(connection: Connection) -> list[tuple[str, str]]:
-    query = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_catalog = current_database() ORDER BY ALL"
-    return connection.execute(query).fetchall()
+    here = "information_schema.tables WHERE table_catalog = current_database()"
+    return connection.execute(f"SELECT table_schema, table_name FROM {here} ORDER BY ALL").fetchall()
 
 
 def find_relation(connection: Connection, name: str) -> Relation | None:
@@ -70,15 +70,16 @@ def find_relation(connection: Connection, name: str) -> Relation | None:
         return None
     place = "WHERE database_name = current_database() AND schema_name = ? AND table_name = ?"
     described = connection.execute(
-        f"SELECT column_name, data_type, is_nullable, column_default IS NOT NULL, is_generated FROM duckdb_columns() {place} ORDER BY column_index",
+        f"SELECT column_name, data_type, is_nullable, column_default IS NOT NULL, is_generated "
+        f"FROM duckdb_columns() {place} ORDER BY column_index",
         found,
     ).fetchall()
     columns = {
         name: TableColumn(name, type, required=not (nullable or has_default), nullable=nullable, writable=not generated)
         for name, type, nullable, has_default, generated in described
     }
-    query = f"SELECT constraint_type, constraint_column_names, referenced_table FROM duckdb_constraints() {place} ORDER BY 1"
-    constraints = connection.execute(query, found).fetchall()
+    query = f"SELECT constraint_type, constraint_column_names, referenced_table FROM duckdb_constraints() {place}"
+    constraints = connection.execute(f"{query} ORDER BY 1", found).fetchall()
     keys = tuple(tuple(key) for kind, key, _ in constraints if kind in ("PRIMARY KEY", "UNIQUE"))
     primary = next((tuple(key) for kind, key, _ in constraints if kind == "PRIMARY KEY"), ())
     parents = tuple(f"{found[0]}.{parent}" for kind, _, parent in constraints if kind == "FOREIGN KEY")

@@ -25,7 +25,8 @@ _ACCESS = """
            count(*) FILTER (WHERE usable AND has_any_column_privilege(c.oid, 'INSERT') AND relkind IN ('r', 'p')
                             AND NOT pg_is_in_recovery())
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, has_schema_privilege(n.oid, 'USAGE') AS usable
-    WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition AND nspname <> 'information_schema' AND nspname !~ '^pg_'
+    WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition
+      AND nspname <> 'information_schema' AND nspname !~ '^pg_'
 """
 _LACKING = """
     SELECT privilege FROM unnest($3::text[]) AS privilege

@@ -93,7 +93,8 @@ def _counted(value: str, scalar: str, unit: int) -> str:
         count = f"sign({count}) * ((abs({count}) + {unit // 2}) // {unit} * {unit})"
     if scalar == "time":
         return count
-    return f"CASE WHEN isfinite({value}) THEN {count} WHEN {value} > '2000-01-01' THEN {high} WHEN {value} IS NOT NULL THEN -{high} - 1 END"
+    infinite = f"WHEN {value} > '2000-01-01' THEN {high} WHEN {value} IS NOT NULL THEN -{high} - 1"
+    return f"CASE WHEN isfinite({value}) THEN {count} {infinite} END"
 
 
 def _text(field: Field, attribute: Attribute) -> Conversion:

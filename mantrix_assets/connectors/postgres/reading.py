@@ -43,11 +43,10 @@ class Reading:
         self._lock = threading.RLock()
 
     @contextlib.contextmanager
-    def session(self, subject: str, isolated: bool = True) -> Iterator[Session]:
-        """With `isolated`, an error here does not end the transaction for other streams."""
-        with self._lock, self._server.explaining(subject):
-            with self._session.connection.transaction() if isolated else contextlib.nullcontext():
-                yield self._session
+    def session(self, subject: str) -> Iterator[Session]:
+        """In a savepoint, so that an error does not end the transaction for other streams."""
+        with self._lock, self._server.explaining(subject), self._session.connection.transaction():
+            yield self._session
 
     def rows(self, selection: Selection, where: str = "true") -> Iterator[pa.RecordBatch]:
         relation, query = selection.relation, f"{selection.sql} WHERE {where}"
@@ -59,7 +58,8 @@ class Reading:
 
     def rows_with(self, selection: Selection, keys: pa.Table, where: str = "true") -> Iterator[pa.RecordBatch]:
         attributes = [selection.relation.attributes[name] for name in keys.column_names]
-        query = f"{selection.sql} WHERE {where} AND EXISTS (SELECT FROM {wire.unnest(attributes)} AS s WHERE {matching(attributes)})"
+        listed = f"EXISTS (SELECT FROM {wire.unnest(attributes)} AS s WHERE {matching(attributes)})"
+        query = f"{selection.sql} WHERE {where} AND {listed}"
         for batch in keys.combine_chunks().to_batches(_KEYS_AT_ONCE):
             yield from self._fetch(selection, query, [*map(wire.array_parameter, attributes, batch.columns)])
 

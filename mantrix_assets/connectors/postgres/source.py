@@ -85,7 +85,7 @@ class PostgresReader:
     def read_between(self, start: datetime, end: datetime) -> Iterator[Event]:
         if not self._is_time:
             raise MantrixError(f"The cursor of {self._relation.name} is not a date or a timestamp.")
-        bounds = f"{self._cursor_sql} >= '{start.isoformat()}'::timestamptz AND {self._cursor_sql} < '{end.isoformat()}'::timestamptz"
+        bounds = f"{self._cursor_sql} >= TIMESTAMPTZ '{start}' AND {self._cursor_sql} < TIMESTAMPTZ '{end}'"
         return self._reading.rows(self._selection, f"{self.where} AND {bounds}")
 
     def checksum(self) -> tuple[int, int]:
@@ -125,8 +125,8 @@ class PostgresReader:
             return str(self._ask("txid_snapshot_xmin(txid_current_snapshot()) % 4294967296")[0])
         # A row stamped in the future would carry the position past all that is still to come.
         past = f"{self._cursor_sql} <= now()" if self._is_time else f"{self._cursor_sql} IS NOT NULL"
-        latest = f"(SELECT {self._cursor_sql} FROM {self._relation.quoted} AS t WHERE {condition} AND {past} ORDER BY 1 DESC LIMIT 1)"
-        found: str | None = self._ask(f"{latest}::text")[0]
+        values = f"SELECT {self._cursor_sql} FROM {self._relation.quoted} AS t WHERE {condition} AND {past}"
+        found: str | None = self._ask(f"({values} ORDER BY 1 DESC LIMIT 1)::text")[0]
         return found
 
     def _ask(self, selection: str) -> Any:

@@ -43,7 +43,9 @@ _TIMESTAMP = (
 )
 _FROM_COUNT = {
     "date": f"CASE $value {_INFINITE.format(high=2**31 - 1)} ELSE DATE '2000-01-01' + $value END",
-    "time": f"CASE $value WHEN {DAY_MICROSECONDS} THEN TIME '24:00:00' ELSE TIME '00:00:00' + to_microseconds($value) END",
+    "time": (
+        f"CASE $value WHEN {DAY_MICROSECONDS} THEN TIME '24:00:00' ELSE TIME '00:00:00' + to_microseconds($value) END"
+    ),
     "timestamp": _TIMESTAMP,
     "timestamptz": _TIMESTAMP,
 }
@@ -110,7 +112,8 @@ def _from_interval(value: str) -> str:
 def _from_array(attribute: Attribute) -> str:
     """An array with more than one dimension, or with its own bounds, has no counterpart."""
     items = r"""regexp_extract_all($value, '"(?:[^"\\]|\\.)*"|[^,{}]+', 0, 's')"""
-    unquoted = r"""CASE WHEN item[1] = '"' THEN regexp_replace(item[2:-2], '\\(.)', '\1', 'gs') ELSE nullif(item, 'NULL') END"""
+    unescaped = r"regexp_replace(item[2:-2], '\\(.)', '\1', 'gs')"
+    unquoted = f"""CASE WHEN item[1] = '"' THEN {unescaped} ELSE nullif(item, 'NULL') END"""
     values = f"[{_from_text(attribute, 'element')} FOR element IN [{unquoted} FOR item IN {items}]]"
     finite = " AND NOT contains($value, 'infinity')" if attribute.element == "interval" else ""
     return f"CASE WHEN $value[1] = '{{' AND $value[2] <> '{{'{finite} THEN CAST({values} AS $type) END"

@@ -16,9 +16,11 @@ from mantrix_assets.errors import MantrixError, TransientError, UniqueClashError
 
 # The sequences behind serial and identity columns, and whether this user may move them.
 SEQUENCES = """
-    SELECT attname::text, sequence, has_sequence_privilege(sequence, 'UPDATE') AND has_sequence_privilege(sequence, 'SELECT, USAGE')
+    SELECT attname::text, sequence,
+           has_sequence_privilege(sequence, 'UPDATE') AND has_sequence_privilege(sequence, 'SELECT, USAGE')
     FROM pg_attribute, pg_get_serial_sequence(attrelid::regclass::text, attname::text) AS sequence
-    WHERE attrelid = $1 AND attname::text = ANY($2) AND NOT attisdropped AND (atthasdef OR attidentity <> '') AND sequence IS NOT NULL
+    WHERE attrelid = $1 AND attname::text = ANY($2) AND NOT attisdropped
+      AND (atthasdef OR attidentity <> '') AND sequence IS NOT NULL
 """
 
 
@@ -156,7 +158,8 @@ class PostgresWriter:
     def _insertion(self, attributes: Sequence[Attribute], first: int) -> str:
         values = ", ".join(wire.parsed(each, f"s.p{index}") for index, each in enumerate(attributes))
         columns = quoting.names(each.name for each in attributes)
-        return f"INSERT INTO {self._table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {wire.unnest(attributes, first)} AS s"
+        rows = f"SELECT {values} FROM {wire.unnest(attributes, first)} AS s"
+        return f"INSERT INTO {self._table} ({columns}) OVERRIDING SYSTEM VALUE {rows}"
 
     def _joined(self, attributes: Sequence[Attribute]) -> str:
         positions = [index for index, each in enumerate(attributes) if each.name in self._plan.key]
@@ -177,7 +180,8 @@ class PostgresWriter:
                 new = wire.parsed(each, f"s.p{index}", as_declared=True)
                 differences.append(f'(t.{column}::text COLLATE "C") IS DISTINCT FROM ({new})::text')
         changed = "" if self._is_canonical else f" AND ({' OR '.join(differences) or 'false'})"
-        return f"UPDATE {self._table} AS t SET {', '.join(settings)} FROM {wire.unnest(attributes)} AS s WHERE {self._joined(attributes)}{changed}"
+        rows = f"FROM {wire.unnest(attributes)} AS s WHERE {self._joined(attributes)}{changed}"
+        return f"UPDATE {self._table} AS t SET {', '.join(settings)} {rows}"
 
     def _check_identities(self, batch: pa.RecordBatch, params: Sequence[wire.ArrayParameter]) -> None:
         attributes = self._attributes(batch)
@@ -217,7 +221,8 @@ class PostgresWriter:
             for column, sequence, allowed in self._session.rows(SEQUENCES, self._relation.oid, written):
                 if allowed:
                     self._session.rows(
-                        f"SELECT setval($1::text::regclass, top) FROM (SELECT max({quoting.name(column)})::bigint AS top FROM {self._table}) AS t, "
+                        f"SELECT setval($1::text::regclass, top) "
+                        f"FROM (SELECT max({quoting.name(column)})::bigint AS top FROM {self._table}) AS t, "
                         "pg_sequence WHERE seqrelid = $1::text::regclass AND seqincrement > 0 AND top <= seqmax "
                         "AND top >= coalesce(pg_sequence_last_value(seqrelid), seqstart)",
                         sequence,
