@@ -185,5 +185,14 @@ class FakeStripe(FakeService):
         return shown
 
 
+def one_of_each(stripe):
+    made = {kind: stripe.add(kind) for kind, _ in LISTS.values() if kind != "event"}
+    for kind, lists in NESTED.items():
+        for name in lists:
+            stripe.add_child(made[kind], name)
+    stripe.emit("customer.updated", stripe.objects[made["customer"]])
+    return made
+
+
 def _created(row):
     return row["date"] if row["object"] == "invoiceitem" else row["created"]

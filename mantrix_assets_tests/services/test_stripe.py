@@ -12,7 +12,7 @@ from mantrix_assets_tests.services.contract import Case, Replica, SourceContract
 from mantrix_assets_tests.services.fake import TOKEN_VARIABLE, Reply
 from mantrix_assets_tests.services.live import smoke
 from mantrix_assets_tests.services.openapi import Spec
-from mantrix_assets_tests.services.stripe import LISTS, NESTED, FakeStripe
+from mantrix_assets_tests.services.stripe import FakeStripe, one_of_each
 
 
 @pytest.fixture
@@ -32,15 +32,6 @@ def synced(stripe, name, **stream):
     replica = Replica(stripe, f"stripe.{name}", **stream).sync()
     stripe.clock.advance(hours=1)
     return replica
-
-
-def one_of_each(stripe):
-    made = {kind: stripe.add(kind) for kind, _ in LISTS.values() if kind != "event"}
-    for kind, lists in NESTED.items():
-        for name in lists:
-            stripe.add_child(made[kind], name)
-    stripe.emit("customer.updated", stripe.objects[made["customer"]])
-    return made
 
 
 class TestContract(SourceContract):

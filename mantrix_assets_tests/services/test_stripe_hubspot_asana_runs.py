@@ -5,12 +5,15 @@ from decimal import Decimal
 
 import pytest
 
+from mantrix_assets.connectors.source import Stream
+from mantrix_assets.connectors.stripe.objects import OBJECTS
 from mantrix_assets_tests.harness import written
 from mantrix_assets_tests.services.asana import FakeAsana, ref
 from mantrix_assets_tests.services.contract import Replica
 from mantrix_assets_tests.services.fake import TOKEN
 from mantrix_assets_tests.services.hubspot import FakeHubSpot
-from mantrix_assets_tests.services.stripe import FakeStripe
+from mantrix_assets_tests.services.openapi import Spec
+from mantrix_assets_tests.services.stripe import FakeStripe, one_of_each
 
 
 @pytest.fixture
@@ -172,3 +175,23 @@ def test_requests_spent_on_asana(clock):
             "tasks": (14, 14),
             "stories": (219, 14),
         }
+
+
+def test_every_column_of_every_stripe_stream_reaches_a_copy(project, warehouse, clock, test_data):
+    spec = Spec(test_data / "apis/openapi/stripe.json")
+    samples = {kind: spec.sample(spec.schemas[kind], everything=True) for kind in OBJECTS.keys() & spec.schemas}
+    with FakeStripe(clock, lambda kind: samples.get(kind, {}) | {"test_clock": None}) as stripe:
+        one_of_each(stripe)
+        source = stripe.connect()
+        warehouse.run("create schema stripe")
+        for name in source.discover():
+            layout = source.reader(Stream(name)).layout
+            columns = ", ".join(f'"{column.name}" {column.type.replace("JSON", "jsonb")}' for column in layout.columns)
+            warehouse.run(f"create table {name} ({columns}, primary key ({', '.join(layout.key)}))")
+        project.connect("app", "stripe", token=TOKEN, base_url=stripe.url)
+        project.connect("warehouse", "postgres", url=warehouse.url)
+        streams = {name: {"sync": "incremental"} for name in source.discover()}
+        project.simple(streams, {}, publish=False, copy={"schema": "stripe"})
+        assert list(written(project.run()).values()) == [(1, 0, 0)] * 35
+        assert list(written(project.run()).values()) == [(0, 0, 0)] * 35
+    assert warehouse.rows("select unit_amount_decimal, tiers from stripe.prices") == [(Decimal("12.345"), [])]
