@@ -44,9 +44,7 @@ class MongoServer:
         self._anonymous("createUser", "owner", pwd=PASSWORD, roles=["root"])
 
     def _anonymous(self, *command, **options):
-        with pymongo.MongoClient(
-            "127.0.0.1", self.port, directConnection=True, serverSelectionTimeoutMS=200
-        ) as client:
+        with pymongo.MongoClient("127.0.0.1", self.port, directConnection=True, serverSelectionTimeoutMS=200) as client:
             return client.admin.command(*command, **options)
 
     def stop(self):
