@@ -1,9 +1,11 @@
 import contextlib
 import itertools
 import subprocess
+from decimal import Decimal
 from urllib.parse import quote
 
 import pymongo
+from bson import Decimal128
 
 from mantrix_assets_tests.servers import data_folder, free_port, install, unprivileged, wait_until
 
@@ -57,10 +59,12 @@ class MongoServer:
 
 class MongoDatabase:
     type = "mongodb"
+    sees_every_edit = has_fingerprint = False
 
     def __init__(self, server, name):
         self.server, self.name = server, name
         self.url = server.url_for("owner", PASSWORD)
+        self.settings = {"url": self.url}
         self.db = server.client[name]
 
     def __getitem__(self, collection):
@@ -69,8 +73,31 @@ class MongoDatabase:
     def documents(self, collection, hide_id=False):
         return list(self.db[collection].find({}, {"_id": 0} if hide_id else None).sort("_id"))
 
+    def create(self, table, columns, key):
+        collection = self.db.create_collection(table)
+        if key:
+            collection.create_index(list(key), unique=True)
+        return f"{self.name}.{table}"
+
+    def insert(self, table, rows):
+        self.db[table].insert_many(map(_as_bson, rows))
+
+    def update(self, table, where, values):
+        self.db[table].update_many(_as_bson(where), {"$set": _as_bson(values)})
+
+    def delete(self, table, where):
+        self.db[table].delete_many(_as_bson(where))
+
+    def select(self, table, columns):
+        rows = ([document.get(name) for name in columns] for document in self.db[table].find())
+        return [tuple(each.to_decimal() if isinstance(each, Decimal128) else each for each in row) for row in rows]
+
     def drop(self):
         self.server.client.drop_database(self.name)
+
+
+def _as_bson(row):
+    return {name: Decimal128(value) if isinstance(value, Decimal) else value for name, value in row.items()}
 
 
 @contextlib.contextmanager

@@ -43,7 +43,7 @@ def column_for(name: str, kinds: Set[Kind]) -> Column:
     else:
         type = "JSON"
     native = "|".join(kind.name for kind in (*sorted(values), *nulls)) or "missing"
-    return Column(name, type, native, SYSTEM, _DECODE.get(type))
+    return Column(name, type, native, SYSTEM, _DECODE.get(type), is_empty=type == "VARCHAR" and not values)
 
 
 def kinds_of(column: Column) -> set[Kind]:
