@@ -175,9 +175,7 @@ class FakeAirtable(FakeService):
         else:
             ids = self._matching(table, asked.get("filterByFormula"))
         by_id = asked.get("returnFieldsByFieldId") in ("1", True)
-        page = {
-            "records": [table.shown(table.records[i], by_id, only) for i in ids[:size] if i in table.records]
-        }
+        page = {"records": [table.shown(table.records[i], by_id, only) for i in ids[:size] if i in table.records]}
         if rest := ids[size:]:
             page["offset"] = f"{self.new_id('itr')}/{rest[0]}"
             self.listings[page["offset"]] = rest
@@ -248,9 +246,7 @@ class FakeAirtable(FakeService):
         wanted = key(cells)
         found = [id for id, record in table.records.items() if key(record.cells) == wanted]
         if len(found) > 1:
-            raise refusal(
-                "INVALID_VALUE_FOR_COLUMN", "Cannot update more than one record for fields to merge on"
-            )
+            raise refusal("INVALID_VALUE_FOR_COLUMN", "Cannot update more than one record for fields to merge on")
         return found[0] if found else None
 
     def _stored(self, field, value, typecast):
@@ -276,7 +272,7 @@ class FakeAirtable(FakeService):
             case "richText":
                 return value + "\n"
             case "singleCollaborator":
-                return {"id": "usr00000000000001", "email": value["email"].title(), "name": "A user"}
+                return {"id": "usr00000000000001", "email": value["email"].title()}
             case "multipleCollaborators":
-                return [{"id": "usr00000000000001", **person, "name": "A user"} for person in value]
+                return [{"id": "usr00000000000001", **person} for person in value]
         return self.stored_form(value)

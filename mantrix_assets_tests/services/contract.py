@@ -62,7 +62,7 @@ class Replica:
             with connector.snapshot(Path()) as snapshot:
                 known = self.layout.columns if self.layout else ()
                 reader = snapshot.reader(replace(self.stream, known=known))
-                layout = reader.layout
+                layout = replace(reader.layout, title="")
                 is_partial = not full and self.stream.incremental and layout.incremental
                 since = self.position if is_partial and layout == self.layout else None
                 try:

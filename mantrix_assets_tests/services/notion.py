@@ -179,9 +179,7 @@ class FakeNotion(FakeService):
                 key=lambda page: page.id,
             )
             for order in body.get("sorts", [])[::-1]:
-                pages.sort(
-                    key=lambda p: getattr(p, order["timestamp"]), reverse=order["direction"] != "ascending"
-                )
+                pages.sort(key=lambda p: getattr(p, order["timestamp"]), reverse=order["direction"] != "ascending")
             return [source] * (source.is_wiki and body.get("result_type") != "page") + pages
 
         def shown(page):

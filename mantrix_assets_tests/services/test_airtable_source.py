@@ -117,11 +117,8 @@ def test_a_computed_field_makes_reads_full_until_it_is_excluded(items):
     without = read(items, exclude=frozenset({"Total"})).sync()
     assert not without.was_full
     assert not without.notices
-    assert items.field("Total")["id"] not in airtable_targets(items, last=without.spent)
-
-
-def airtable_targets(table, last):
-    return " ".join(request.target for request in table.service.requests[-last:])
+    asked = " ".join(request.target for request in items.service.requests[-without.spent :])
+    assert items.field("Total")["id"] not in asked
 
 
 def test_a_numeric_formula_may_return_lists_and_errors(items):
@@ -190,10 +187,10 @@ def test_renaming_the_base_the_table_and_fields_changes_nothing(airtable, items)
 def test_an_excluded_field_does_not_slip_in_by_being_renamed(items):
     fill(items, 1)
     by_name = read(items, exclude=frozenset({"Qty"}))
-    by_id = read(items, exclude=frozenset({items.field("Qty")["id"]}))
+    pinned = read(items, exclude=frozenset({"Qty"}), options=AirtableOptions(columns={"Qty": items.field("Qty")["id"]}))
     items.field("Qty")["name"] = "Amount"
-    assert "exclude it by its id" in failure(by_name.sync)
-    assert list(by_id.sync(full=True).read[0]) == ["_id", "_created_time", "Name", "Done"]
+    assert "options.columns" in failure(by_name.sync)
+    assert list(pinned.sync(full=True).read[0]) == ["_id", "_created_time", "Name", "Done"]
 
 
 def test_a_field_cannot_take_the_name_of_the_record_id(airtable):

@@ -291,9 +291,7 @@ def test_a_data_source_that_search_misses_is_read_by_either_form_of_its_id(notio
     ids = fill(tasks, 1)
     assert notion.connect().discover() == ["notion.users"]
     assert "Connections" in notion.connect().test()
-    assert (
-        list(read(tasks).rows) == list(Replica(notion, f"notion.data_source_{tasks.id}").sync().rows) == ids
-    )
+    assert list(read(tasks).rows) == list(Replica(notion, f"notion.data_source_{tasks.id}").sync().rows) == ids
 
 
 def test_a_data_source_out_of_reach_is_not_read_as_empty(notion, tasks):

@@ -9,7 +9,7 @@ import pytest
 from mantrix_assets.connectors.strapi import StrapiOptions
 from mantrix_assets.errors import TransientError
 from mantrix_assets_tests.services.contract import Case, Replica, SourceContract, failure
-from mantrix_assets_tests.services.fake import Reply
+from mantrix_assets_tests.services.fake import TOKEN_VARIABLE, Reply
 from mantrix_assets_tests.services.live import smoke
 from mantrix_assets_tests.services.strapi import FakeStrapi, is_listing
 from mantrix_assets_tests.services.strapi_server import strapi_server
@@ -221,6 +221,7 @@ def test_exclude_and_where(site, either_token):
     assert replica.values("a_string") == {kept: "Ann"}
     assert "a_text" not in replica.read[0]
     assert "colour" in failure(lambda: read(site, "samples", where='{"colour": {"$eq": "red"}}'))
+    assert "empty list" in failure(lambda: read(site, "samples", where='{"a_string": {"$in": []}}'))
 
 
 def test_an_emptied_collection_keeps_its_columns(site, either_token):
@@ -294,6 +295,22 @@ def test_an_empty_collection_of_version_4_is_refused(fake):
 def test_the_prefix_can_be_changed(fake):
     assert "api_prefix" in failure(fake.connect(api_prefix="/content", api_ids="people").test)
     assert fake.requests[-1].path == "/content/people"
+
+
+@pytest.mark.skipif(not os.environ.get("MANTRIX_TEST_STRAPI"), reason="MANTRIX_TEST_STRAPI is not set")
+def test_a_real_site_through_dagster(real, project, warehouse, monkeypatch):
+    real.grant("full-access", monkeypatch)
+    save_book_with_components(real)
+    project.connect("app", "strapi", token=os.environ[TOKEN_VARIABLE], base_url=real.url)
+    project.connect("warehouse", "postgres", url=warehouse.url)
+    warehouse.run("create table books (title text primary key, writer text)")
+    sql = "select title, writer ->> 'name' as writer from {{ source('raw', 'strapi__books') }}"
+    project.simple({"strapi.books": {}}, {"books": {"table": "public.books", "sql": sql}})
+    project.materialize()
+    monkeypatch.setenv("MANTRIX_LIVE_STRAPI_TOKEN", os.environ[TOKEN_VARIABLE])
+    smoke("strapi", base_url=real.url)
+    real.clear()
+    assert warehouse.rows("select * from books") == [("T", "Writer")]
 
 
 def test_live():

@@ -122,9 +122,7 @@ class Base:
                     raise
         raise MantrixError(f"Airtable dropped the listing {1 + RESTARTS} times before its end. Run again.")
 
-    def matching(
-        self, table: str, fields: Sequence[str], conditions: Sequence[formulas.Formula]
-    ) -> Iterator[Record]:
+    def matching(self, table: str, fields: Sequence[str], conditions: Sequence[formulas.Formula]) -> Iterator[Record]:
         """The records that meet any of the conditions, each of which should fit about one."""
         for some in chunked(conditions, PAGE):
             yield from self.records(table, fields, str(formulas.OR(*some)))

@@ -62,9 +62,7 @@ def _number(field: Field, target: Record) -> Conversion:
     number = replace(assign(field, "DOUBLE", target["type"]), lossless=False)
     guards = [(f"NOT isfinite({number.sql})", "is not a finite number")]
     if given == "integer":
-        guards.append(
-            (f"{field.sql} NOT BETWEEN -{2**53} AND {2**53}", "has more digits than Airtable keeps")
-        )
+        guards.append((f"{field.sql} NOT BETWEEN -{2**53} AND {2**53}", "has more digits than Airtable keeps"))
     if given == "decimal":
         back = f"TRY_CAST(CAST({number.sql} AS VARCHAR) AS {field.type})"
         # A percent field shows its precision after moving the point by two.
@@ -153,9 +151,7 @@ def _person(field: Field, target: Record) -> Conversion:
 
 
 def _people(field: Field, target: Record) -> Conversion:
-    return _list(
-        field, target, "contains(item, '@')", "has an item that is not an email address", "lower(item)"
-    )
+    return _list(field, target, "contains(item, '@')", "has an item that is not an email address", "lower(item)")
 
 
 def _array(items: list[Any]) -> str:

@@ -63,9 +63,7 @@ class AirtableConnector(HttpSource[AirtableClient]):
     def table(self, name: str) -> Table:
         table = self._table(name)
         columns = tuple(
-            TableColumn(
-                field["name"], field["type"], writable=field["type"] in WRITABLE, aliases=(field["id"],)
-            )
+            TableColumn(field["name"], field["type"], writable=field["type"] in WRITABLE, aliases=(field["id"],))
             for field in table["fields"]
         )
         shape = json.dumps([table["id"], {field["name"]: field["id"] for field in table["fields"]}])

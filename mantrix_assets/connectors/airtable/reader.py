@@ -66,8 +66,7 @@ _CHANGED = formulas.IF(formulas.LAST_MODIFIED_TIME(), formulas.LAST_MODIFIED_TIM
 def _kind(field: Record) -> Kind:
     if field["type"] not in _HAVE_RESULTS:
         return _KINDS.get(field["type"], JSON)
-    result = ((field.get("options") or {}).get("result") or {}).get("type", field["type"])
-    kind = _KINDS.get(result, JSON)
+    kind = _KINDS.get(at("options", "result", "type")(field) or field["type"], JSON)
     if kind is JSON:
         return kind
     # Airtable does not hold a result to its declared type. Kept as text, a stray list stops only a model
@@ -88,10 +87,8 @@ class TableReader(ListedReader[AirtableClient]):
         named = name_columns(names, stream, options.columns, [own.name for own in _OWN])
         for name in set(options.as_json) - {*named.columns, *named.columns.values()}:
             raise ProjectError(
-                f"options.as_json names {name!r}, which is not a column. "
-                f"{suggest(name, named.columns.values())}"
+                f"options.as_json names {name!r}, which is not a column. {suggest(name, named.columns.values())}"
             )
-        self.title: str = table["name"]
         self._base, self._table, self._notices = base, table["id"], named.notices
         self._errors: Counter[str] = Counter()
         self._lists: Counter[str] = Counter()
@@ -114,6 +111,7 @@ class TableReader(ListedReader[AirtableClient]):
         settings = json.dumps([fields[id].get("options") for id in named.columns], sort_keys=True)
         layout = replace(
             paged_layout("_id", shape=hashlib.sha256(settings.encode()).hexdigest()),
+            title=table["name"],
             incremental=not computed,
             full_read_every=timedelta(days=1),
         )

@@ -40,14 +40,16 @@ def name_columns(
         names[id] = name if name and name.lower() not in taken else f"{name}_{id}"
         taken.add(names[id].lower())
 
-    spellings = {id: {id, names[id], fields[id]} for id in fields}
-    if unknown := stream.exclude.difference(reserved, *spellings.values()):
-        # If it was renamed, carrying on would read what was meant to stay out.
-        raise ProjectError(
-            f"`exclude` names {min(unknown)!r}, which is not a field. If it was renamed, exclude it by its "
-            f"id. {suggest(min(unknown), fields.values())}"
-        )
-    columns = {id: names[id] for id in fields if not spellings[id] & stream.exclude}
+    spellings = {id: {names[id].lower(), fields[id].lower()} for id in fields}
+    for name in sorted(stream.exclude):
+        if name.lower() not in set(reserved).union(*spellings.values()):
+            # If it was renamed, carrying on would read what was meant to stay out.
+            raise ProjectError(
+                f"`exclude` names {name!r}, which is not a field. If the field was deleted, remove the name. If it "
+                f"was renamed, use the new name, or tie the old one to its id in options.columns."
+            )
+    excluded = {name.lower() for name in stream.exclude}
+    columns = {id: names[id] for id in fields if spellings[id].isdisjoint(excluded)}
     notices = [
         Notice(
             f"the field {fields[id]!r} is read as the column {name!r}. To keep that name if staging is "

@@ -105,8 +105,7 @@ class NotionClient(Client):
         page: Record = self.call(f"/v1/pages/{segment(id)}", params)
         if "properties" not in page:
             raise MantrixError(
-                f"Notion withholds the content of the page {id}. Give the connection the capability to read "
-                "content."
+                f"Notion withholds the content of the page {id}. Give the connection the capability to read content."
             )
         return page
 

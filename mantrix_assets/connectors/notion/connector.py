@@ -23,9 +23,7 @@ _SHARE = "In Notion, open the database's menu and add this connection under Conn
 class UsersReader(HttpReader[NotionClient]):
     def __init__(self, client: NotionClient, stream: Stream) -> None:
         if stream.where:
-            raise ProjectError(
-                "Notion cannot filter its users, so remove `where`. Filter in the model's SQL."
-            )
+            raise ProjectError("Notion cannot filter its users, so remove `where`. Filter in the model's SQL.")
         attributes = [
             *declare(id=TEXT, type=TEXT, name=TEXT, avatar_url=TEXT),
             Attribute("email", TEXT, at("person", "email")),

@@ -37,7 +37,6 @@ _RAW = "_properties"
 class PagesReader(ListedReader[NotionClient]):
     def __init__(self, client: NotionClient, source: Record, stream: Stream) -> None:
         options = stream.options if isinstance(stream.options, NotionOptions) else NotionOptions()
-        self.title = properties.plain_text(source.get("title") or []) or ""
         self._source, self._archived = source["id"], options.archived
         where = json_filter(stream, '{"property": "Done", "checkbox": {"equals": true}}')
         # Notion allows two levels of `and` and `or`, so the window must not add one.
@@ -66,6 +65,7 @@ class PagesReader(ListedReader[NotionClient]):
         settings = json.dumps([p.get(p["type"]) for p in self._schema.values()], sort_keys=True, default=str)
         layout = replace(
             paged_layout("_id", shape=hashlib.sha256(settings.encode()).hexdigest()),
+            title=properties.plain_text(source.get("title") or []) or "",
             incremental=not computed,
             full_read_every=timedelta(days=1),
         )

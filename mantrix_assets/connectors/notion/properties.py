@@ -93,9 +93,7 @@ def doubtful(properties: Mapping[str, Record], schema: Mapping[str, Record]) -> 
         return properties[id]["type"] == "formula" and bool(long_relations)
 
     return [
-        id
-        for id in schema
-        if id in properties and (id in cut or is_withheld(properties[id]) or is_miscomputed(id))
+        id for id in schema if id in properties and (id in cut or is_withheld(properties[id]) or is_miscomputed(id))
     ]
 
 

@@ -77,6 +77,13 @@ def entries(page: Record) -> list[Record]:
     return [data] if isinstance(data, dict) else data or []
 
 
+def can_be_spelled(value: Any) -> bool:
+    """A query has no way to say null or empty, and a condition that went missing would match every entry."""
+    if isinstance(value, dict | list):
+        return bool(value) and all(map(can_be_spelled, value.values() if isinstance(value, dict) else value))
+    return value is not None
+
+
 def _problem(error: HttpError) -> Record:
     problem = error.body.get("error")
     return problem if isinstance(problem, dict) else {}
@@ -90,7 +97,5 @@ def _spelled(key: str, value: Any) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict | list):
         for part, inner in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _spelled(f"{key}[{part}]", inner)
-    elif value is None:
-        raise ProjectError("`where` cannot hold a null. Use Strapi's $null operator.")
     else:
         yield key, str(value).lower() if isinstance(value, bool) else str(value)

@@ -8,7 +8,7 @@ from mantrix_assets.connectors.http.columns import INTEGER, TEXT, TIMESTAMP, Att
 from mantrix_assets.connectors.http.source import HttpReader, Items, json_filter, paged_layout
 from mantrix_assets.connectors.source import Notice, Stream
 from mantrix_assets.connectors.strapi import StrapiOptions, schema
-from mantrix_assets.connectors.strapi.client import PAGE, StrapiClient, entries
+from mantrix_assets.connectors.strapi.client import PAGE, StrapiClient, can_be_spelled, entries
 from mantrix_assets.errors import MantrixError, ProjectError, TransientError, suggest
 
 STATUS = "_status"
@@ -52,6 +52,8 @@ class EntriesReader(HttpReader[StrapiClient]):
         options = chosen(stream)
         self.name, self._is_single = api_id(stream), is_single
         self._where = json_filter(stream, '{"title": {"$startsWith": "A"}}')
+        if self._where and not can_be_spelled(self._where):
+            raise ProjectError("`where` cannot hold a null, or an empty list or object. For null, use $null.")
         self._order = ["documentId", "locale"] if is_localised else ["documentId"]
         self.variants = variants(options if is_localised else StrapiOptions(drafts=options.drafts))
         # The numeric id changes whenever an entry is published.
@@ -147,7 +149,7 @@ class DeclaredReader(EntriesReader):
 
     def __init__(self, client: StrapiClient, stream: Stream, schemas: schema.Schemas) -> None:
         type = schemas.types[api_id(stream)]
-        self.title, self._schemas = type["displayName"], schemas
+        self._schemas = schemas
         declared = {name: a for name, a in schema.readable(type).items() if name not in OWN_NAMES}
         super().__init__(
             client,
