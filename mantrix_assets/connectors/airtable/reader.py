@@ -1,11 +1,8 @@
 """An Airtable table as a stream."""
 
-import hashlib
-import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
@@ -14,7 +11,7 @@ from pyairtable.api.types import is_airtable_error
 
 from mantrix_assets.connectors.airtable import AirtableOptions
 from mantrix_assets.connectors.airtable.base import READ_SCOPE, AirtableClient, Base, error_type
-from mantrix_assets.connectors.http.audit import ListedReader
+from mantrix_assets.connectors.http.audit import ListedReader, computed_notices, listed_layout
 from mantrix_assets.connectors.http.client import HttpError
 from mantrix_assets.connectors.http.columns import (
     BOOLEAN,
@@ -31,7 +28,7 @@ from mantrix_assets.connectors.http.columns import (
     at,
 )
 from mantrix_assets.connectors.http.renames import name_columns, native
-from mantrix_assets.connectors.http.source import Items, paged_layout
+from mantrix_assets.connectors.http.source import Items
 from mantrix_assets.connectors.source import Notice, Stream
 from mantrix_assets.errors import ProjectError, suggest
 
@@ -100,21 +97,8 @@ class TableReader(ListedReader[AirtableClient]):
             for id, name in named.columns.items()
         ]
         computed = [name for id, name in named.columns.items() if fields[id]["type"] not in _TRACKED]
-        if computed and stream.incremental:
-            self._notices.append(
-                Notice(
-                    "read in full, because Airtable does not say when these fields change: "
-                    f"{', '.join(computed)}. Exclude them, or set `sync: full_table`."
-                )
-            )
-        # Renaming a select option changes cells without touching their records.
-        settings = json.dumps([fields[id].get("options") for id in named.columns], sort_keys=True)
-        layout = replace(
-            paged_layout("_id", shape=hashlib.sha256(settings.encode()).hexdigest()),
-            title=table["name"],
-            incremental=not computed,
-            full_read_every=timedelta(days=1),
-        )
+        self._notices += computed_notices(stream, computed)
+        layout = listed_layout(table["name"], [fields[id].get("options") for id in named.columns], computed)
         super().__init__(base.client, stream, [*_OWN, *attributes], layout, READ_SCOPE)
 
     def changed(self, start: datetime | None = None, end: datetime | None = None) -> Items:

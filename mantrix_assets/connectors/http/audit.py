@@ -1,17 +1,33 @@
 """The audit for a service that tells of a deletion only by leaving the record out of a complete listing."""
 
 import hashlib
+import json
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import pyarrow as pa
 
 from mantrix_assets.connectors.http.columns import INTEGER, Attribute, Record
-from mantrix_assets.connectors.http.source import C, HttpReader, Items
-from mantrix_assets.connectors.source import VERSION, Event, Layout, Stream
+from mantrix_assets.connectors.http.source import C, HttpReader, Items, paged_layout
+from mantrix_assets.connectors.source import VERSION, Event, Layout, Notice, Stream
 
 OVERLAP = timedelta(minutes=5)
+
+
+def listed_layout(title: str, settings: object, computed: Sequence[str]) -> Layout:
+    """`settings` are those of the fields: renaming an option changes values without touching their records.
+    `computed` fields change so too. A full read costs about as many requests as the listing, so it is daily."""
+    shape = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()
+    return replace(
+        paged_layout("_id", shape=shape), title=title, incremental=not computed, full_read_every=timedelta(days=1)
+    )
+
+
+def computed_notices(stream: Stream, computed: Sequence[str]) -> list[Notice]:
+    advice = f"{', '.join(computed)} can change without an edit. Exclude those columns, or set `sync: full_table`."
+    return [Notice(advice)] if computed and stream.incremental else []
 
 
 class ListedReader(HttpReader[C]):

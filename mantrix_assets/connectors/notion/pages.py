@@ -1,18 +1,15 @@
 """A data source as a stream of its pages."""
 
-import hashlib
-import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
-from mantrix_assets.connectors.http.audit import ListedReader
+from mantrix_assets.connectors.http.audit import ListedReader, computed_notices, listed_layout
 from mantrix_assets.connectors.http.client import HttpError
 from mantrix_assets.connectors.http.columns import BOOLEAN, JSON, TEXT, TIMESTAMP, Attribute, Record, at
 from mantrix_assets.connectors.http.renames import name_columns, native
-from mantrix_assets.connectors.http.source import Items, json_filter, paged_layout
+from mantrix_assets.connectors.http.source import Items, json_filter
 from mantrix_assets.connectors.notion import NotionOptions, properties
 from mantrix_assets.connectors.notion.client import PAGE, NotionClient, between
 from mantrix_assets.connectors.source import Notice, Stream
@@ -51,24 +48,12 @@ class PagesReader(ListedReader[NotionClient]):
         # A relation shows whether what is computed from it saw all of its references.
         needed = [id for id in schema if id in self._names or (computed and schema[id]["type"] == "relation")]
         self._requested = None if len(needed) == len(schema) else needed or ["title"]
-        if computed and stream.incremental:
-            self._notices.append(
-                Notice(
-                    "read in full, because Notion does not say when these properties change: "
-                    f"{', '.join(computed)}. Exclude them, or set `sync: full_table`."
-                )
-            )
+        self._notices += computed_notices(stream, computed)
 
         attributes = [*_OWN, *(_column(name, schema[id]) for id, name in self._names.items())]
         attributes.append(Attribute(_RAW, JSON, self._raw))
-        # Renaming an option changes pages without touching them.
-        settings = json.dumps([p.get(p["type"]) for p in self._schema.values()], sort_keys=True, default=str)
-        layout = replace(
-            paged_layout("_id", shape=hashlib.sha256(settings.encode()).hexdigest()),
-            title=properties.plain_text(source.get("title") or []) or "",
-            incremental=not computed,
-            full_read_every=timedelta(days=1),
-        )
+        settings = [property.get(property["type"]) for property in self._schema.values()]
+        layout = listed_layout(properties.plain_text(source.get("title") or []) or "", settings, computed)
         super().__init__(client, stream, attributes, layout, READ_SCOPE)
 
     def changed(self, start: datetime | None = None, end: datetime | None = None) -> Items:
