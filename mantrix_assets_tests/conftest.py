@@ -5,6 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from mantrix_assets_tests.harness import Harness
+from mantrix_assets_tests.servers.mongodb import mongodb_server
+from mantrix_assets_tests.servers.mysql import mysql_server
 from mantrix_assets_tests.servers.postgres import postgres_server
 
 settings.register_profile(
@@ -16,6 +18,18 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def postgres():
     with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    with mysql_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mongodb():
+    with mongodb_server() as server:
         yield server
 
 
@@ -40,6 +54,7 @@ def isolated(monkeypatch, tmp_path_factory):
     """No test sees the developer's own project or key, and none waits long to try again."""
     for name in ("MANTRIX_PROJECT", "MANTRIX_STAGING", "MANTRIX_SECRET_KEY", "MANTRIX_READ_ONLY", "DAGSTER_HOME"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
     monkeypatch.setattr("mantrix_assets.sync.workbench.RETRY_SECONDS", (0.01, 0.05, 0.1))
 

@@ -47,6 +47,10 @@ class Column:
     """The DuckDB type of the stored form, where there is a `decode`."""
     is_empty: bool = False
     """No row has a value, so the source cannot tell its type. Passed through, it suits any column."""
+    base: str = ""
+    """The source's type under any domains, or that of an array's elements."""
+    collation: str = ""
+    """Either "C", where text is ordered by code point, or "nondeterministic"; empty for any other."""
 
     @property
     def stored_type(self) -> str:
@@ -91,6 +95,8 @@ class Stream:
     options: StreamOptions = field(default_factory=StreamOptions)
     known: tuple[Column, ...] = ()
     """The mirror's columns, for a source whose columns come from its rows."""
+    sought: frozenset[str] = frozenset()
+    """Names that the caller will look for in the layout, so a sample of the rows must not miss them."""
     limit: int | None = None
     """Set for a preview: the caller wants no more rows than this."""
 

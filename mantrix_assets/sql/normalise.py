@@ -84,7 +84,8 @@ class RawColumn:
 def normalise(cursor: Cursor, source: Input) -> list[RawColumn]:
     columns = {column.name: column for column in source.mirror.manifest.columns}
     rules = source.rules
-    excluded = {find_column(name, columns) or name for name in (*source.excluded, *rules.exclude)}
+    spellings = {*columns, *source.mirror.manifest.unread}
+    excluded = {find_column(name, spellings) or name for name in (*source.excluded, *rules.exclude)}
 
     def resolve(rule: str, name: str, aliases: Iterable[tuple[str, str]] = ()) -> str:
         found = find_column(name, {*columns, *excluded}) or next((old for old, new in aliases if new == name), None)

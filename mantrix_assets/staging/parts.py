@@ -11,7 +11,7 @@ import xxhash
 from mantrix_assets import quoting
 from mantrix_assets.connectors.source import BATCH_BYTES
 from mantrix_assets.staging.state import Part
-from mantrix_assets.staging.store import DamagedError
+from mantrix_assets.staging.store import DamagedError, Slot
 
 
 class PartWriter:
@@ -87,14 +87,18 @@ def widest(parts: Sequence[Part]) -> int:
     return max((part.bytes // part.rows for part in parts), default=0)
 
 
-def verify(folder: Path, parts: Sequence[Part]) -> None:
+def verify(slot: Slot, parts: Sequence[Part]) -> None:
     """Parts are not flushed to disk as they are written, and DuckDB reads a spoiled one without complaint."""
-    for part in parts:
-        path = folder / part.name
-        try:
-            with pa.memory_map(str(path)) as file:
-                if xxhash.xxh3_64_hexdigest(file.read_buffer()) == part.checksum:
-                    continue
-        except OSError:
-            pass
-        raise DamagedError(f"{path} is damaged or missing")
+    if wanted := [part for part in parts if not _is_intact(slot.folder, part)]:
+        slot.fetch([part.name for part in wanted])
+    for part in wanted:
+        if not _is_intact(slot.folder, part):
+            raise DamagedError(f"{slot.location}/{part.name} is damaged or missing")
+
+
+def _is_intact(folder: Path, part: Part) -> bool:
+    try:
+        with pa.memory_map(str(folder / part.name)) as file:
+            return xxhash.xxh3_64_hexdigest(file.read_buffer()) == part.checksum
+    except OSError:
+        return False

@@ -24,6 +24,8 @@ class Manifest:
     key: tuple[str, ...]
     epoch: str
     """Random, and new whenever the base is replaced by rows that no change part describes."""
+    unread: tuple[str, ...] = ()
+    """The excluded columns, as the source spells them."""
     base: tuple[Part, ...] = ()
     changes: tuple[Part, ...] = ()
     sequence: int = 0
@@ -34,6 +36,7 @@ class Manifest:
     """The count and sum of the rows' versions, which the audit compares with the source's."""
     settings: str = ""
     """A digest of what was asked of the source."""
+    location: str = ""
     shape: str = ""
     position: str | None = None
     keeps_deleted: bool = False
@@ -56,7 +59,7 @@ class Manifest:
             columns=tuple(Column(**column) for column in state["columns"]),
             base=_parts(state["base"]),
             changes=_parts(state["changes"]),
-            **{name: tuple(state[name]) for name in ("key", "checksum")},
+            **{name: tuple(state[name]) for name in ("key", "unread", "checksum")},
         )
         return cls(**state)
 

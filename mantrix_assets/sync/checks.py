@@ -43,5 +43,6 @@ def _failing(name: str, check: Check, bound: BoundModel) -> tuple[str, str]:
         return f"{OUTPUT} WHERE {values} NOT IN ({allowed})", f"with another value in {columns[0]}"
     if check.not_null:
         return f"{OUTPUT} WHERE {empty}", f"with NULL in {' or '.join(columns)}"
-    shared = f"(SELECT 1 FROM {OUTPUT} WHERE NOT ({empty}) QUALIFY count(*) OVER (PARTITION BY {values}) > 1)"
+    complete = f"(SELECT row({values}) AS value FROM {OUTPUT} WHERE NOT ({empty}))"
+    shared = f"(FROM {complete} QUALIFY count(*) OVER (PARTITION BY value) > 1)"
     return shared, f"sharing the same {', '.join(columns)}"

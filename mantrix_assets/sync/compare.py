@@ -5,7 +5,7 @@ table. Otherwise the whole output is compared with the whole table, which repair
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from mantrix_assets import quoting
 from mantrix_assets.connectors.destination import RespellingWriter, Writer
 from mantrix_assets.errors import MantrixError
 from mantrix_assets.sql.model import OUTPUT, BoundModel
-from mantrix_assets.staging.parts import rows_in, verify, write_parts
+from mantrix_assets.staging.parts import read_parts, rows_in, verify, write_parts
 from mantrix_assets.staging.state import Checkpoint
 from mantrix_assets.staging.store import DamagedError, Slot
 from mantrix_assets.sync.diff import Diff, Parts
@@ -60,7 +60,6 @@ class Comparison:
             and bound.keyed_as_source(self._key_fields)
             and all(each.conversion.lossless and each.conversion.canonical for each in key)
         )
-        self.respells_all = not key
         self._output: Parts | None = None
 
     @property
@@ -83,23 +82,28 @@ class Comparison:
         changes.output = self._output if self.diff.key and not self.row_by_row else None
         return changes
 
+    def check_keys(self) -> None:
+        """Without a writer, keys that differ only in a spelling that the server evens out are not caught."""
+        if self.diff.key and not self.row_by_row:
+            self._check_keys(self.diff.scan(self.diff.save(self.diff.converted(OUTPUT))))
+
     def _evaluate(self) -> Parts:
         if self._output is None:
             self._result.evaluated = "all rows"
             meter = self._bench.meter(self._result.path, "evaluating")
             batches = map(meter, self.diff.batches(self.diff.converted(OUTPUT)))
-            output = write_parts(self._bench.scratch, self._respelled(batches))
+            # A row is found by its key, or without one by all its values.
+            output = write_parts(self._bench.scratch, self._respelled(batches, self.diff.key or self.diff.compared))
             if self.diff.key and not self.row_by_row:
                 self._check_keys(self.diff.scan(output))
             self._output = output
         return self._output
 
-    def _respelled(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """A row is found by its key, or without one by all its values, so those must be spelled as the table
-        spells them. Elsewhere the server drops an update that changes nothing."""
+    def _respelled(self, batches: Iterator[pa.RecordBatch], columns: Collection[str]) -> Iterator[pa.RecordBatch]:
+        """With these columns as the table will spell them."""
         for batch in batches:
             for index, (name, each) in enumerate(self.diff.all.items()):
-                if not each.conversion.canonical and (self.respells_all or name in self.diff.key):
+                if not each.conversion.canonical and name in columns:
                     assert isinstance(self._writer, RespellingWriter)
                     batch = batch.set_column(index, name, self._writer.respell(each.column.name, batch[name]))
             yield batch
@@ -184,7 +188,7 @@ class Comparison:
 
     def _changed_output(self, last: Checkpoint, unchanged: bool) -> tuple[int, Parts, Parts] | None:
         try:
-            verify(self._slot.folder, last.output)
+            verify(self._slot, last.output)
         except DamagedError:
             return None
         if not self.diff.key:
@@ -227,7 +231,14 @@ class Comparison:
                 f"{plan.table.name} holds several rows with the same {', '.join(plan.key)} "
                 f"({', '.join(map(str, self._cursor.row(f'FROM {repeated}')))}). Remove all but one of them."
             )
-        return self.diff.changes(wanted, held)
+        inserts, updates = self.diff.changes(wanted, held)
+        loose = [name for name in self.diff.compared if not self.diff.all[name].conversion.canonical]
+        if updates and loose:
+            # Some may differ only in spelling, as a JSON document does once the server has put it in order.
+            scratch = self._bench.scratch
+            respelled = write_parts(scratch, self._respelled(read_parts(scratch, updates), loose))
+            updates = self.diff.changes(self.diff.scan(respelled), held)[1]
+        return inserts, updates
 
     def _removals(self, held: str, wanted: str) -> Parts:
         if marking := self._fit.marking:

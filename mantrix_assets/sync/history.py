@@ -1,4 +1,4 @@
-"""Carries the rows that a source has purged over to a mirror that was rebuilt with other columns."""
+"""The rows that a source has purged and `keep_deleted` has kept, which cannot be read again."""
 
 import duckdb
 
@@ -9,6 +9,17 @@ from mantrix_assets.staging.parts import write_parts
 from mantrix_assets.staging.session import Cursor
 
 _FIX = "Undo the change at the source, or give the kept rows up with `mantrix reset --force`."
+
+
+def check_same_source(cursor: Cursor, new: Mirror, old: Mirror) -> None:
+    """For a connection that now points elsewhere. A row in common shows a new address for the same data."""
+    alike = (old.manifest.columns, old.manifest.key) == (new.manifest.columns, new.manifest.key)
+    before, after = (f"SELECT * EXCLUDE (version) FROM {each.rows}" for each in (old, new))
+    if old.manifest.rows and not (alike and cursor.rows(f"FROM ({before} INTERSECT {after}) LIMIT 1")):
+        raise MantrixError(
+            "its connection now leads to other data, which would be mixed with the rows kept by `keep_deleted`. "
+            "Give those up with `mantrix reset --force`, or keep them with `mantrix run --force`."
+        )
 
 
 def with_history(cursor: Cursor, new: Mirror, old: Mirror) -> Mirror:

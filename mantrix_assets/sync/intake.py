@@ -81,6 +81,8 @@ class Intake:
         """Of rows that were taken `numbered`, drops those whose key came again later."""
         rows = scan(self.mirror.folder, self.parts, self.mirror.types | {"arrival": "BIGINT"})
         if cursor.count(f"(SELECT DISTINCT {self.mirror.keys} FROM {rows})") < rows_in(self.parts):
+            if self._on_part:
+                self._on_part(None)
             latest = f"SELECT max(arrival) FROM {rows} GROUP BY {self.mirror.keys}"
             query = f"SELECT * EXCLUDE (arrival) FROM {rows} WHERE arrival IN ({latest})"
             self.parts = write_parts(self.mirror.folder, cursor.batches(query, widest(self.parts)))

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from mantrix_assets.connectors.destination import Assignment, Field, Plan, Table, TableColumn
+from mantrix_assets.connectors.destination import Assignment, Field, Plan, SqlDestination, Table, TableColumn
 from mantrix_assets.connectors.layouts import find_column
 from mantrix_assets.errors import MantrixError, MissingTableError, suggest
 from mantrix_assets.project.pipeline import Model
@@ -28,12 +28,11 @@ def preflight(bench: Workbench, model: Model, bound: BoundModel, published: Coll
     """`published` are the columns that the revision had; None means that all of today's count as such."""
     assert model.declared.table
     destination, warnings = bench.destination(model), list[str]()
+    add_it = f"Add it with `mantrix ddl {model.path} --apply`" if isinstance(destination, SqlDestination) else "Add it"
     try:
         table = destination.table(model.declared.table)
     except MissingTableError as error:
-        raise model.error(
-            f"{str(error).rstrip('.')}. `mantrix ddl {model.path}` shows how to create one.", "table"
-        ) from None
+        raise model.error(f"{str(error).rstrip('.?')}. {add_it}, or correct its name.", "table") from None
     check_ownership(bench, model, table)
     fields = {each.name: each for each in bound.fields}
     mapping = {_field(model, name, fields, "fields"): column for name, column in model.declared.fields.items()}
@@ -54,16 +53,13 @@ def preflight(bench: Workbench, model: Model, bound: BoundModel, published: Coll
         if incidental and column:
             warnings.append(f"Column {each.name} is left out: {table.name} computes it itself.")
         elif incidental and published is not None and each.name not in published:
-            fix = f"`mantrix ddl {model.path}` adds it"
-            warnings.append(f"Column {each.name} is left out: {table.name} has no such column. {fix}.")
+            warnings.append(f"Column {each.name} is left out: {table.name} has no such column. {add_it}.")
         elif column:
             problems.append(f"Column {column.name} cannot be written. Take it out of the model.")
         else:
             name = mapping.get(each.name, each.name)
             hint = suggest(name, (known.name for known in table.columns or ()))
-            problems.append(
-                f"It has no column {name!r}. Add it with `mantrix ddl {model.path}`, or change the model. {hint}"
-            )
+            problems.append(f"It has no column {name!r}. {add_it}, or change the model. {hint}")
     if problems:
         raise MantrixError(f"The model does not fit {table.name}. {' '.join(problems)}")
     key = _key(model, bound, table, assignments)
@@ -109,7 +105,7 @@ def _key(model: Model, bound: BoundModel, table: Table, assignments: Sequence[As
         known = f" Its keys are {choices}." if table.keys else ""
         raise model.error(
             f"the model's columns do not settle which rows of {table.name} to update.{known} "
-            "Set `upsert_keys`, or `upsert_keys: []` to append only."
+            f"Set `upsert_keys`{', or `upsert_keys: []` to append only' if table.keys else ''}."
         )
     if key and table.keys is not None and sorted(key) not in map(sorted, table.keys):
         raise model.error(

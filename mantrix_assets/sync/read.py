@@ -17,7 +17,7 @@ from mantrix_assets.staging.parts import rows_in, scan, widest, write_parts
 from mantrix_assets.staging.state import Manifest
 from mantrix_assets.staging.store import DamagedError
 from mantrix_assets.sync import streams
-from mantrix_assets.sync.history import with_history
+from mantrix_assets.sync.history import check_same_source, with_history
 from mantrix_assets.sync.intake import Intake, check_key
 from mantrix_assets.sync.results import StreamResult
 from mantrix_assets.sync.workbench import Workbench
@@ -29,12 +29,15 @@ _MOST_FETCHED = 250_000
 class StreamRead:
     """Nothing changes for other readers of staging until the manifest is saved, at the very end."""
 
-    def __init__(self, bench: Workbench, pipeline: Pipeline, snapshot: Snapshot, result: StreamResult) -> None:
+    def __init__(
+        self, bench: Workbench, pipeline: Pipeline, snapshot: Snapshot, result: StreamResult, force: bool
+    ) -> None:
         self._bench, self._result = bench, result
         self._subject = f"{pipeline.name}/raw/{result.stream}"
         self._declared = pipeline.source.streams[result.stream]
         self._slot = bench.stream_slot(pipeline, result.stream)
-        self._started = time.time()
+        self._started, self._force = time.time(), force
+        self._location = bench.source(pipeline).location
         damage = None
         try:
             self._previous = streams.load_mirror(bench, pipeline, result.stream)
@@ -43,7 +46,8 @@ class StreamRead:
         known = self._previous.manifest.columns if self._previous else ()
         request = replace(streams.request(bench.project, pipeline, result.stream), known=known)
         self._settings = streams.settings(bench, pipeline, request)
-        self._reader = streams.open_reader(snapshot, pipeline, request, result.warnings)
+        self._stream = streams.open_stream(snapshot, pipeline, request, result.warnings)
+        self._reader = self._stream.reader
         self._layout = self._reader.layout
         keeps = self._declared.keep_deleted
         self._keeps_deleted = self._layout.expires if keeps is None else keeps
@@ -65,7 +69,13 @@ class StreamRead:
                 with contextlib.suppress(PositionExpiredError):
                     mirror = self._continue(window)
                 mirror = mirror or self._read_in_full(on_part)
-                manifest = replace(mirror.manifest, settings=self._settings, shape=self._layout.shape)
+                manifest = replace(
+                    mirror.manifest,
+                    unread=self._stream.unread,
+                    settings=self._settings,
+                    location=self._location,
+                    shape=self._layout.shape,
+                )
                 replace(manifest, read_at=self._started).save(self._slot)
             except BaseException:
                 # A full disk is the likeliest cause, so give back what was written.
@@ -81,7 +91,7 @@ class StreamRead:
         self, mirror: Mirror, events: Iterator[Event], on_part: Callable[[Mirror | None], None] | None = None
     ) -> Intake:
         repeats = self._layout.repeats and bool(self._layout.key)
-        intake = Intake(mirror, self._result.warnings, None if repeats else on_part)
+        intake = Intake(mirror, self._result.warnings, on_part)
         intake.take(events, self._bench.meter(self._subject, "reading"), numbered=repeats)
         self._result.rows_read += intake.rows_read
         if repeats:
@@ -179,11 +189,13 @@ class StreamRead:
 
     def _read_in_full(self, on_part: Callable[[Mirror | None], None] | None) -> Mirror:
         """Stores only the changes, if they are few."""
-        empty = Mirror.empty(self._slot.folder, self._layout.columns, self._layout.key)
+        empty = self._stream.empty_mirror(self._slot.folder)
         intake = self._take(empty, self._reader.read(), None if self._previous else on_part)
         result, old = self._result, self._previous
         result.mode, result.changed, result.deleted, result.repaired = "full", rows_in(intake.parts), 0, 0
         new = mirror = _noting(intake.mirror, keeps_deleted=self._keeps_deleted).holding(self._cursor, intake.parts)
+        if old and self._keeps_deleted and old.manifest.location != self._location and not self._force:
+            check_same_source(self._cursor, new, old)
         if old and (old.manifest.columns, old.manifest.key) != (new.manifest.columns, new.manifest.key):
             result.warnings.append(_drift(old.manifest, new.manifest))
             mirror = with_history(self._cursor, new, old) if self._keeps_deleted else new

@@ -155,8 +155,8 @@ def empty_mirrors(bench: Workbench, needed: Collection[StreamKey]) -> tuple[dict
                     try:
                         request = streams.request(bench.project, pipeline, key[1])
                         request = replace(request, known=streams.known_columns(bench, pipeline, key[1]))
-                        layout = streams.open_reader(snapshot, pipeline, request, verdicts[key].warnings).layout
-                        mirrors[key] = Mirror.empty(bench.scratch, layout.columns, layout.key)
+                        opened = streams.open_stream(snapshot, pipeline, request, verdicts[key].warnings)
+                        mirrors[key] = opened.empty_mirror(bench.scratch)
                     except MantrixError as error:
                         verdicts[key].error = str(error)
         except MantrixError as error:

@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from mantrix_assets.connectors.source import Snapshot
 from mantrix_assets.errors import MantrixError, TransientError, explain
 from mantrix_assets.project.pipeline import Model, Pipeline
+from mantrix_assets.project.pipelines import KEYS
 from mantrix_assets.project.project import Project, Target
 from mantrix_assets.staging.mirror import Mirror
 from mantrix_assets.sync import streams
@@ -17,8 +18,8 @@ from mantrix_assets.sync.intake import Feed
 from mantrix_assets.sync.prepare import new_result, prepared
 from mantrix_assets.sync.query import Query, StreamKey, assemble
 from mantrix_assets.sync.read import StreamRead, Window
-from mantrix_assets.sync.results import ModelResult, Reporter, RunResult, StreamResult
-from mantrix_assets.sync.transactions import Transaction, tied
+from mantrix_assets.sync.results import CheckResult, ModelResult, Reporter, RunResult, StreamResult
+from mantrix_assets.sync.transactions import Transaction, record_failure, tied
 from mantrix_assets.sync.workbench import Workbench, open_workbench
 
 _MOST_THREADS = 4
@@ -123,7 +124,7 @@ class _Run:
         mirror = None
         try:
             self._bench.stop_if_cancelled()
-            read = StreamRead(self._bench, pipeline, snapshot, result)
+            read = StreamRead(self._bench, pipeline, snapshot, result, self._force)
             mirror = self._mirrors[key] = read.run(self._window, self._feeding(key, feeds))
         except Exception as error:
             result.error = explain(error)
@@ -195,9 +196,14 @@ class _Run:
         try:
             self._bench.stop_if_cancelled()
             delivery = stack.enter_context(prepared(self._bench, query, self._mirrors, result))
-            return None if query.model.path in self._withheld else delivery
+            if delivery and query.model.path in self._withheld:
+                with delivery.bound.explaining():
+                    delivery.comparison.check_keys()
+                result.checks.append(CheckResult(KEYS))
+                return None
+            return delivery
         except Exception as error:
-            result.error = explain(error)
+            record_failure(result, error)
             return None
         finally:
             result.seconds = time.monotonic() - started

@@ -2,8 +2,10 @@
 
 import contextlib
 import difflib
+import uuid
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from mantrix_assets.connectors.layouts import find_column
 from mantrix_assets.connectors.source import Column, Reader, Snapshot, Stream
@@ -38,17 +40,28 @@ def settings(bench: Workbench, pipeline: Pipeline, stream: Stream) -> str:
     return digest([bench.source(pipeline).location, asked, stream.options.model_dump(), keeps])
 
 
-def open_reader(snapshot: Snapshot, pipeline: Pipeline, stream: Stream, warnings: list[str]) -> Reader:
-    reader = snapshot.reader(replace(stream, exclude=frozenset()))
+@dataclass(frozen=True)
+class OpenStream:
+    reader: Reader
+    unread: tuple[str, ...]
+
+    def empty_mirror(self, folder: Path) -> Mirror:
+        layout = self.reader.layout
+        return Mirror(folder, Manifest(layout.columns, layout.key, uuid.uuid4().hex, unread=self.unread))
+
+
+def open_stream(snapshot: Snapshot, pipeline: Pipeline, stream: Stream, warnings: list[str]) -> OpenStream:
     rules = (each.normalise[stream.name] for each in pipeline.destinations.values() if stream.name in each.normalise)
+    sought = stream.exclude.union(*(each.exclude for each in rules))
+    reader = snapshot.reader(replace(stream, exclude=frozenset(), sought=sought))
     columns = [column.name for column in reader.layout.columns]
-    for name in sorted(stream.exclude.union(*(each.exclude for each in rules))):
+    for name in sorted(sought):
         _check_exclusion(name, columns, stream.exclude, warnings)
     if stream.exclude:
         reader = snapshot.reader(replace(stream, exclude=stream.exclude | _spelled(stream.exclude, columns)))
     if not reader.layout.columns:
         raise MantrixError("has no columns to read. Check `exclude`, and the account's privileges.")
-    return reader
+    return OpenStream(reader, tuple(sorted(_spelled(stream.exclude, columns))))
 
 
 def load_mirror(bench: Workbench, pipeline: Pipeline, stream: str) -> Mirror | None:
@@ -56,7 +69,7 @@ def load_mirror(bench: Workbench, pipeline: Pipeline, stream: str) -> Mirror | N
     slot = bench.stream_slot(pipeline, stream)
     if (manifest := Manifest.load(slot)) is None:
         return None
-    verify(slot.folder, manifest.parts)
+    verify(slot, manifest.parts)
     return Mirror(slot.folder, manifest)
 
 

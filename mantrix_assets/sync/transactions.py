@@ -3,12 +3,18 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from mantrix_assets.errors import TransientError, UniqueClashError, explain
+from mantrix_assets.errors import MantrixError, TransientError, UniqueClashError, explain
 from mantrix_assets.project.pipelines import KEYS
 from mantrix_assets.sync.compare import KeysError
 from mantrix_assets.sync.delivery import Delivery
-from mantrix_assets.sync.results import CheckResult
+from mantrix_assets.sync.results import CheckResult, ModelResult
 from mantrix_assets.sync.workbench import Workbench
+
+
+def record_failure(result: ModelResult, error: Exception) -> None:
+    result.error, result.inserted, result.updated, result.deleted = explain(error), 0, 0, 0
+    if isinstance(error, KeysError):
+        result.checks.append(CheckResult(KEYS, str(error)))
 
 
 def tied(deliveries: Sequence[Delivery]) -> list[list[Delivery]]:
@@ -65,17 +71,15 @@ class Transaction:
                     continue
                 everyone = self._at_fault is None or isinstance(error, TransientError)
                 for each in [each for each in self._group if everyone or each is self._at_fault]:
-                    self._fail(each, explain(error))
-                    if isinstance(error, KeysError):
-                        each.result.checks.append(CheckResult(KEYS, str(error)))
+                    self._fail(each, error)
 
-    def _fail(self, delivery: Delivery, error: str) -> None:
+    def _fail(self, delivery: Delivery, error: Exception) -> None:
         if delivery in self._group:
             self._group.remove(delivery)
             result = delivery.result
-            result.error, result.inserted, result.updated, result.deleted = error, 0, 0, 0
+            record_failure(result, error)
             for each in [each for each in self._group if result.model in each.query.revision.refs]:
-                self._fail(each, f"Not run, because {result.path} failed.")
+                self._fail(each, MantrixError(f"Not run, because {result.path} failed."))
 
     @contextlib.contextmanager
     def _for(self, delivery: Delivery) -> Iterator[None]:

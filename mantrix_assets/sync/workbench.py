@@ -19,7 +19,7 @@ from mantrix_assets.project.pipeline import Model, Pipeline
 from mantrix_assets.project.pipelines import RAW
 from mantrix_assets.project.project import Project
 from mantrix_assets.staging.session import Session
-from mantrix_assets.staging.store import Slot, Store
+from mantrix_assets.staging.store import Slot, Store, open_store
 from mantrix_assets.sync.results import Progress, Reporter
 
 Item = TypeVar("Item")
@@ -95,6 +95,7 @@ class Workbench:
         self.session.interrupt()
 
     def stop_if_cancelled(self) -> None:
+        self.store.confirm_locks()
         if self._cancelled.is_set():
             raise CancelledError("The run was cancelled.")
 
@@ -128,7 +129,7 @@ class Workbench:
 
 @contextlib.contextmanager
 def open_workbench(project: Project, report: Reporter | None = None) -> Iterator[Workbench]:
-    store = Store(project.staging)
+    store = open_store(project.staging)
     with store.scratch() as scratch:
         bench = Workbench(project, store, scratch, report or (lambda progress: None))
         with contextlib.closing(bench):

@@ -1,5 +1,6 @@
 """A project in a scratch folder, driven as a user would drive it."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -38,7 +39,7 @@ class ScratchProject:
 
     def pipeline(self, name: str, declared: dict[str, Any]) -> None:
         """Writes pipeline.yaml. A model's `sql` is taken out and written as its draft."""
-        copy = yaml.safe_load(yaml.safe_dump(declared, sort_keys=False))
+        copy = json.loads(json.dumps(declared))
         for destination, settings in copy.get("destinations", {}).items():
             for model, details in settings.get("models", {}).items():
                 if details and "sql" in details:

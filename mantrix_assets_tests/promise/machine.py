@@ -164,7 +164,9 @@ class Promise(RuleBasedStateMachine):
         else:
             row = {"id": 100 + next(self.clock), **values, "changed": self.last_stamp}
             self.uncommitted = self.source.connect(autocommit=False), row
-            self.uncommitted[0].execute("insert into orders values (%s, %s, %s, %s)", list(row.values()))
+            self.uncommitted[0].execute(
+                "insert into orders values (%(id)s, %(customer)s, %(amount)s, %(changed)s)", row
+            )
 
     @rule(destination=st.sampled_from(list(DESTINATIONS)), limit=st.sampled_from([0, 5, 10]))
     def publish(self, destination, limit):

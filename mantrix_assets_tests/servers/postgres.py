@@ -36,6 +36,23 @@ class PostgresServer:
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait()
 
+    @contextlib.contextmanager
+    def standby(self, *settings):
+        with data_folder("standby") as folder:
+            address = PostgresDatabase(self, "postgres").url
+            command = [self.bin / "pg_basebackup", "-d", address, "-D", "data", "-R", "-c", "fast", "--no-sync"]
+            subprocess.run(command, check=True, capture_output=True, cwd=folder, **unprivileged())
+            with PostgresServer(folder, [*self.settings, *settings]).running() as server:
+                yield server
+
+    @contextlib.contextmanager
+    def running(self):
+        self.start()
+        try:
+            yield self
+        finally:
+            self.stop()
+
     def database(self, options=""):
         name = f"db{next(self._numbers)}"
         PostgresDatabase(self, "postgres").run(f"create database {name} strategy file_copy {options}")
@@ -93,8 +110,5 @@ def postgres_server(settings=FOR_TESTS):
         ]
         command = [server.bin / "initdb", "-D", "data", *options]
         subprocess.run(command, check=True, capture_output=True, cwd=folder, **unprivileged())
-        server.start()
-        try:
+        with server.running():
             yield server
-        finally:
-            server.stop()

@@ -42,7 +42,9 @@ _COLUMNS = """
     SELECT a.attname::text, format_type(a.atttypid, a.atttypmod), format_type(a.atttypid, -1), t.typname::text,
            t.typtype::text, t.typnamespace = 'pg_catalog'::regnamespace, r.typmod, r.in_array, r.is_domain,
            r.refuses_null, r.has_default, a.attgenerated <> '', a.attidentity = 'a',
-           coalesce(NOT co.collisdeterministic, false),
+           CASE WHEN NOT co.collisdeterministic THEN 'nondeterministic'
+                WHEN (CASE co.collname WHEN 'default' THEN database_locale ELSE co.collname::text END)
+                     ~* '^(C|POSIX|C[.]UTF-?8|ucs_basic|pg_c_utf8)$' THEN 'C' ELSE '' END,
            concat(a.attnum, ':', CASE WHEN a.attgenerated <> '' THEN
                     (SELECT md5(adbin::text) FROM pg_attrdef WHERE adrelid = $1 AND adnum = a.attnum) END,
                   (SELECT md5(string_agg(enumlabel, ',' ORDER BY oid)) FROM pg_enum WHERE enumtypid = t.oid),
@@ -51,6 +53,11 @@ _COLUMNS = """
     FROM resolved r JOIN pg_type t USING (oid)
     JOIN pg_attribute a ON a.attrelid = $1 AND a.attnum = r.attnum
     LEFT JOIN pg_collation co ON co.oid = a.attcollation
+    CROSS JOIN (
+        -- The column that names an ICU or built-in locale differs between versions.
+        SELECT coalesce(facts ->> 'datlocale', facts ->> 'daticulocale', facts ->> 'datcollate') AS database_locale
+        FROM pg_database d, to_jsonb(d) AS facts WHERE datname = current_database()
+    ) AS locale
     WHERE t.typtype <> 'd' AND (t.typcategory <> 'A' OR t.typstorage = 'p' OR r.in_array)
     ORDER BY a.attnum
 """
@@ -96,7 +103,7 @@ class Attribute:
     has_default: bool
     is_generated: bool
     is_always_identity: bool
-    compares_loosely: bool
+    collation: str
     shape: str
     """Changes with its values, in the ways that leave each row's xmin alone."""
 

@@ -15,33 +15,31 @@ def convert(field: Field, attribute: Attribute) -> Conversion:
     from_postgres = origin is not None and origin.system == types.SYSTEM
     if origin and from_postgres and origin.native == attribute.declared and _is_as_stored(field, attribute):
         conversion = Conversion(field.stored or field.sql, types.stored_type(attribute), lossless=True)
-    elif origin and from_postgres and field.stored and _takes_text_of(field, attribute):
+    elif field.stored and _is_spelled_for_postgres(field) and _takes_text_of(field, attribute):
         conversion = Conversion(field.stored, "VARCHAR", canonical=False)
     elif attribute.is_array:
         conversion = _array(field, attribute)
     else:
         conversion = _scalar(field, attribute)
-    guards = () if from_postgres else _zero_byte_guards(field, attribute, conversion.sql)
+    is_clean = origin and from_postgres and (attribute.scalar != "jsonb" or origin.native == "jsonb")
+    guards = conversion.guards + (() if is_clean else _zero_byte_guards(field, attribute, conversion.sql))
     match = _match(attribute)
-    # Two keys that the source tells apart may be one here, unless it compares them in the same way.
-    lossless = conversion.lossless and (
-        match == "$value"
-        or (
-            from_postgres
-            and origin is not None
-            and origin.native == attribute.declared
-            and attribute.scalar != "numeric"
-            and not attribute.compares_loosely
-        )
-    )
-    return replace(conversion, guards=conversion.guards + guards, match=match, lossless=lossless)
+    return replace(conversion, guards=guards, match=match, lossless=conversion.lossless and match == "$value")
+
+
+def _is_spelled_for_postgres(field: Field) -> bool:
+    """Whether it has stored text that PostgreSQL would have written the same way, as any decimal's digits are."""
+    origin = field.origin
+    if not (origin and field.stored and origin.stored == "VARCHAR"):
+        return False
+    return origin.system == types.SYSTEM or family(field.type) == "decimal"
 
 
 def _is_as_stored(field: Field, attribute: Attribute) -> bool:
     """A domain's name alone does not say that it is the same type in both databases."""
     assert field.origin
     column = types.column_of(attribute)
-    alike = (column.decode, column.stored_type) == (field.origin.decode, field.origin.stored_type)
+    alike = (column.base, column.decode) == (field.origin.base, field.origin.decode)
     return alike and (field.stored is not None or column.decode is None)
 
 
@@ -49,17 +47,13 @@ def _takes_text_of(field: Field, attribute: Attribute) -> bool:
     """Numbers and arrays of one kind, where the server's own assignment keeps what DuckDB cannot hold."""
     assert field.origin
     if attribute.is_array:
-        return (
-            family(field.type) == "list"
-            and family(field.type[:-2]) == family(types.sql_type(attribute))
-            and attribute.element
-            not in ("date", "timestamp", "timestamptz", "int2", "int4", "int8", "float4", "float8")
-        )
+        alike = family(field.type) == "list" and family(field.type[:-2]) == family(types.sql_type(attribute))
+        return alike and attribute.element not in {*types.PLAIN, *types.COUNTED}
     return attribute.scalar in ("numeric", "interval") and family(field.type) == family(types.sql_type(attribute))
 
 
 def _match(attribute: Attribute) -> str:
-    if attribute.scalar == "citext" or attribute.compares_loosely:
+    if attribute.scalar == "citext" or attribute.collation == "nondeterministic":
         return "lower($value)"
     if attribute.scalar == "numeric" and not attribute.digits:
         return r"regexp_replace($value, '(\.\d*[1-9])0+$|\.0+$', '\1')"
@@ -105,9 +99,8 @@ def _text(field: Field, attribute: Attribute) -> Conversion:
     if type == "VARCHAR":
         text = assign(field, type, native)
         if (
-            field.origin
-            and field.origin.system == types.SYSTEM
-            and field.stored
+            field.stored
+            and _is_spelled_for_postgres(field)
             and family(field.type) in ("decimal", "interval", "json", "timetz")
         ):
             text = Conversion(field.stored, "VARCHAR")

@@ -4,6 +4,8 @@ Dates and times are stored as PostgreSQL's own integers, counted from 2000, sinc
 anyone else's. Whatever has no exact binary form in Arrow is stored in PostgreSQL's text.
 """
 
+from dataclasses import replace
+
 from mantrix_assets.connectors.postgres.catalog import Attribute
 from mantrix_assets.connectors.source import Column
 
@@ -71,7 +73,8 @@ def column_of(attribute: Attribute) -> Column:
         type, decode = f"{type}[]", _from_array(attribute)
     elif scalar in PLAIN or decode == "$value":
         decode = None
-    return Column(attribute.name, type, attribute.declared, SYSTEM, decode, stored_type(attribute))
+    column = Column(attribute.name, type, attribute.declared, SYSTEM, decode, stored_type(attribute))
+    return replace(column, base=attribute.element, collation=attribute.collation)
 
 
 def _from_text(attribute: Attribute, value: str) -> str:

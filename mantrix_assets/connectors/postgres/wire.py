@@ -27,6 +27,7 @@ ARROW_TYPES = {
     "BLOB": pa.binary(),
     "VARCHAR": pa.string(),
 }
+LENGTH_LIMITED = {"varchar", "bpchar", "bit", "varbit"}
 # In a COPY of one row with one field: what comes before the field's value, and after it.
 _BEFORE_VALUE, _AFTER_VALUE = 25, 2
 
@@ -106,7 +107,7 @@ def parsed(attribute: Attribute, value: str, as_declared: bool = False) -> str:
         return value
     if attribute.element == "money":
         value = f"{value}::numeric[]" if attribute.is_array else f"{value}::numeric"
-    if attribute.element in ("varchar", "bpchar", "bit", "varbit"):
+    if attribute.element in LENGTH_LIMITED:
         unlimited = "varbit" if "bit" in attribute.element else attribute.element
         return f"{value}::{unlimited}{'[]' if attribute.is_array else ''}"
     return f"{value}::{attribute.declared if as_declared else attribute.unconstrained}"

@@ -81,7 +81,7 @@ class PostgresWriter:
             # Updates go first, since they may free a unique value that an insert takes.
             updated = sum(self._write(None, batch)[1] for batch in updates.batches if batch.num_rows)
             inserted = sum(self._insert(batch) for batch in inserts.batches if batch.num_rows)
-        if inserted != inserts.count or (updated != updates.count and self._is_canonical):
+        if (inserted, updated) != (inserts.count, updates.count):
             raise MantrixError(
                 f"{self._relation.name} took {inserted + updated:,} of {inserts.count + updates.count:,} rows. "
                 "A trigger, rule or row security policy skips the others. Change it, or filter them out."
@@ -101,10 +101,6 @@ class PostgresWriter:
                 deleted += self._session.run(statement, self._parameters(batch)).rowcount
         self._added -= deleted
         return deleted
-
-    @property
-    def _is_canonical(self) -> bool:
-        return all(each.conversion.canonical for each in self._plan.assignments)
 
     def _explaining(self) -> contextlib.AbstractContextManager[None]:
         return self._server.explaining(self._relation.name)
@@ -167,21 +163,15 @@ class PostgresWriter:
 
     def _update(self, attributes: Sequence[Attribute]) -> str:
         assigned = {each.column.name: each for each in self._plan.assignments}
-        settings, differences = [], []
-        for index, each in enumerate(attributes):
-            column = quoting.name(each.name)
-            # A key that is compared loosely can change its spelling.
-            if each.is_always_identity or (
-                each.name in self._plan.key and assigned[each.name].conversion.match == "$value"
-            ):
-                continue
-            settings.append(f"{column} = {wire.parsed(each, f's.p{index}')}")
-            if not assigned[each.name].is_stamp:
-                new = wire.parsed(each, f"s.p{index}", as_declared=True)
-                differences.append(f'(t.{column}::text COLLATE "C") IS DISTINCT FROM ({new})::text')
-        changed = "" if self._is_canonical else f" AND ({' OR '.join(differences) or 'false'})"
-        rows = f"FROM {wire.unnest(attributes)} AS s WHERE {self._joined(attributes)}{changed}"
-        return f"UPDATE {self._table} AS t SET {', '.join(settings)} {rows}"
+        # A key is written too where it is compared loosely, since its spelling can change.
+        fixed = [name for name in self._plan.key if assigned[name].conversion.match == "$value"]
+        settings = ", ".join(
+            f"{quoting.name(each.name)} = {wire.parsed(each, f's.p{index}')}"
+            for index, each in enumerate(attributes)
+            if each.name not in fixed and not each.is_always_identity
+        )
+        rows = f"FROM {wire.unnest(attributes)} AS s WHERE {self._joined(attributes)}"
+        return f"UPDATE {self._table} AS t SET {settings} {rows}"
 
     def _check_identities(self, batch: pa.RecordBatch, params: Sequence[wire.ArrayParameter]) -> None:
         attributes = self._attributes(batch)
@@ -205,12 +195,14 @@ class PostgresWriter:
         with self._server.transaction() as session:
             for batch in batches:
                 for each, values in zip(self._attributes(batch), batch.columns, strict=True):
-                    value = f"({wire.parsed(each, 's.p0')})::{each.declared}"
-                    with self._server.explaining(f"{self._relation.name}, column {each.name}"):
-                        session.run(
-                            f"SELECT count({value}) FROM {wire.unnest([each])} AS s",
-                            [wire.array_parameter(each, values)],
-                        )
+                    place, value = f"{self._relation.name}, column {each.name}", wire.parsed(each, "s.p0")
+                    query = f"SELECT bool_or(({value})::{each.declared} <> {value})"
+                    if each.element not in wire.LENGTH_LIMITED:
+                        query = f"SELECT count(({value})::{each.declared}) < 0"
+                    with self._server.explaining(place):
+                        given = wire.array_parameter(each, values)
+                        if session.row(f"{query} FROM {wire.unnest([each])} AS s", given)[0]:
+                            raise MantrixError(f"{place}: a value does not have the length of {each.declared}.")
 
     def _advance_sequences(self) -> None:
         """Or the application's next insert would take an id that was just delivered."""
