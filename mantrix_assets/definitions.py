@@ -1,5 +1,5 @@
 """The code location."""
 
-from mantrix_assets.orchestration.definitions import build_definitions
+from mantrix_assets.orchestration.definitions import code_location
 
-defs = build_definitions()
+defs = code_location()

@@ -1,118 +1,99 @@
-"""Runs a pipeline as one subsettable step, which reports each stream and model as its own asset."""
+"""A pipeline as one subsettable step, which reports each stream and model as its own asset."""
 
-import re
-import time
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 import dagster as dg
 
-from mantrix_assets.errors import ProjectError, explain
-from mantrix_assets.orchestration.records import model_metadata, stream_metadata
-from mantrix_assets.orchestration.resources import connections_of, resource_key
-from mantrix_assets.orchestration.specs import check_specs, model_key, model_spec, stream_key, stream_spec
-from mantrix_assets.project.pipeline import Pipeline
+from mantrix_assets.errors import ProjectError
+from mantrix_assets.orchestration.markdown import fenced
+from mantrix_assets.orchestration.names import identifier, resource_key, step_name
+from mantrix_assets.orchestration.plans import Plan
+from mantrix_assets.orchestration.resources import connections_of
+from mantrix_assets.orchestration.step import Observer, Step, SyncConfig
 from mantrix_assets.project.project import Project, Target
-from mantrix_assets.sync.results import Progress, Reporter, RunResult
+from mantrix_assets.sync.results import RunResult
 
-Outcome = dg.MaterializeResult[None] | dg.AssetCheckResult
-_PROGRESS_SECONDS = 5
-
-
-class SyncConfig(dg.Config):
-    force: bool = False
-    """Lets `deletes` remove most of a table, or rows that were there before the model's first delivery."""
+Named = TypeVar("Named")
 
 
-def pipeline_assets(project: Project, pipeline: Pipeline) -> dg.AssetsDefinition:
-    models = {model: spec for model in pipeline.models if (spec := model_spec(project, model))}
+def pipeline_assets(project: Project, plan: Plan, observer: Observer | None = None) -> dg.AssetsDefinition:
+    # `multi_asset` would name outputs after their keys, and a model `api_keys` clashes with the check `keys` of `api`.
+    upstream = sorted({dep.asset_key for spec in plan.specs.values() for dep in spec.deps})
+    inputs = _numbered("in", ((key.path[-1], key) for key in upstream))
+    outputs = _numbered("asset", ((key.path[-1], key) for key in plan.specs))
+    checks = _numbered("check", ((check.name, check) for check in plan.checks))
 
-    @dg.multi_asset(
-        name=_step_name(pipeline.name),
-        specs=[*(stream_spec(project, pipeline, stream) for stream in pipeline.source.streams), *models.values()],
-        check_specs=[check for model in models for check in check_specs(model)],
-        required_resource_keys=set(map(resource_key, connections_of(pipeline))),
+    @dg.op(
+        name=step_name(plan.pipeline.name),
+        description="Reads the selected streams into staging, then delivers the selected models.",
+        ins={name: dg.In(dg.Nothing) for name in inputs},
+        out={name: dg.Out(dg.Nothing, is_required=False) for name in (*outputs, *checks)},
+        required_resource_keys=set(map(resource_key, connections_of(plan.pipeline))),
+    )
+    def sync(context: dg.OpExecutionContext, config: SyncConfig):  # type: ignore[no-untyped-def]
+        with Step(context, plan.pipeline.name, observer) as step:
+            yield from _sync(context, step, Project(project.folder), plan, config.force)
+
+    return dg.AssetsDefinition(
+        node_def=sync,
+        specs=list(plan.specs.values()),
+        keys_by_input_name=inputs,
+        keys_by_output_name=outputs,
+        check_specs_by_output_name=checks,
         can_subset=True,
     )
-    def sync(context: dg.AssetExecutionContext, config: SyncConfig) -> Iterator[Outcome]:
-        yield from _sync(context, project.folder, pipeline.name, config.force)
-
-    return sync
 
 
 def broken_pipeline_asset(name: str, error: ProjectError) -> dg.AssetsDefinition:
-    group = re.sub(r"\W", "_", name, flags=re.ASCII)
+    group, description = identifier(name), f"This pipeline cannot run.\n\n{fenced(str(error))}"
 
     @dg.multi_asset(
-        name=_step_name(group), specs=[dg.AssetSpec([group, "broken"], group_name=group, description=str(error))]
+        name=step_name(name), specs=[dg.AssetSpec([group, "broken"], group_name=group, description=description)]
     )
-    def broken() -> None:
-        raise dg.Failure(str(error), allow_retries=False)
+    def broken(context: dg.AssetExecutionContext) -> None:
+        with Step(context.op_execution_context, group):
+            raise error
 
     return broken
 
 
-def _step_name(pipeline: str) -> str:
-    return f"pipeline_{pipeline}"
+def _numbered(kind: str, things: Iterable[tuple[str, Named]]) -> dict[str, Named]:
+    return {f"{kind}_{number}_{identifier(name)}": thing for number, (name, thing) in enumerate(things, 1)}
 
 
-def _sync(context: dg.AssetExecutionContext, folder: Path, name: str, force: bool) -> Iterator[Outcome]:
-    # The engine is imported here, so that loading definitions stays quick.
-    from mantrix_assets.sync.run import run
-
-    selected = context.selected_asset_keys
-    only_checked = {check.asset_key for check in context.selected_asset_check_keys} - set(selected)
-    try:
-        # The files are read again, so that a run uses what is published now.
-        pipeline = (project := Project(folder)).pipeline(name)
-        streams = tuple(each for each in pipeline.source.streams if stream_key(pipeline, each) in selected)
-        models = [each for each in pipeline.models if model_key(each) in {*selected, *only_checked}]
-        if set(selected) == set(context.assets_def.keys):
-            models += [
-                each
-                for each in pipeline.models
-                if model_key(each) not in context.assets_def.keys and not each.revisions.numbers()
-            ]
-        withheld = [each.path for each in models if model_key(each) in only_checked]
-        target = Target(pipeline, streams, tuple(models))
-        result = run(project, target, force=force, withheld=withheld, report=_logging_progress(context))
-    except Exception as error:
-        raise dg.Failure(explain(error), allow_retries=False) from None
-    yield from _report(context, project, result)
-    if result.errors:
-        raise dg.Failure("\n".join(result.errors), allow_retries=False)
+def _sync(
+    context: dg.OpExecutionContext, step: Step, project: Project, plan: Plan, force: bool
+) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
+    """`project` is read afresh, so that a run uses what is published now."""
+    selected, checks = context.selected_asset_keys, context.selected_asset_check_keys
+    pipeline = project.pipeline(plan.pipeline.name)
+    only_checked = {check.asset_key for check in checks} - set(selected)
+    streams = tuple(pipeline.stream(stream) for key, stream in plan.streams.items() if key in selected)
+    chosen = {key: model for key, model in plan.models.items() if key in selected or key in only_checked}
+    models = [pipeline.model(model.destination, model.name) for model in chosen.values()]
+    if len(selected) == len(plan.specs):
+        # The engine says of each that it was skipped.
+        models += [each for each in pipeline.models if not each.copied and not each.revisions.numbers()]
+    models = list({model.path: model for model in models}.values())
+    withheld = [chosen[key].path for key in only_checked]
+    result = step.run(project, Target(pipeline, streams, tuple(models)), force, withheld=withheld)
+    done = step.materialized(project, result)
+    for key, metadata in done.items():
+        if key in selected:
+            yield dg.MaterializeResult(asset_key=key, metadata=metadata)
+    yield from _check_results(result, {model.path: key for key, model in chosen.items()}, set(checks))
+    if not result.errors and (missing := sorted(set(selected) - done.keys())):
+        raise ProjectError(f"{missing[0].to_user_string()} is no longer published. Reload the definitions.")
 
 
-def _report(context: dg.AssetExecutionContext, project: Project, result: RunResult) -> Iterator[Outcome]:
-    for stream in result.streams:
-        key = stream_key(project.pipeline(stream.pipeline), stream.stream)
-        for warning in stream.warnings:
-            context.log.warning(f"{key.to_user_string()}: {warning}")
-        if not stream.error and key in context.selected_asset_keys:
-            yield dg.MaterializeResult(asset_key=key, metadata=stream_metadata(stream))
-    for model in result.models:
-        key = dg.AssetKey([model.pipeline, model.destination, model.model])
-        for warning in model.warnings:
-            context.log.warning(f"{model.path}: {warning}")
-        if not model.error and key in context.selected_asset_keys:
-            yield dg.MaterializeResult(asset_key=key, metadata=model_metadata(model))
-        for check in model.checks:
-            if dg.AssetCheckKey(key, check.name) in context.selected_asset_check_keys:
+def _check_results(
+    result: RunResult, keys: dict[str, dg.AssetKey], selected: set[dg.AssetCheckKey]
+) -> Iterator[dg.AssetCheckResult]:
+    for model in (each for each in result.models if each.path in keys):
+        for check in {each.name: each for each in model.checks}.values():
+            if dg.AssetCheckKey(keys[model.path], check.name) in selected:
                 facts = {"problem": check.problem, "failing_rows": check.failing_rows} if check.problem else {}
                 yield dg.AssetCheckResult(
-                    asset_key=key, check_name=check.name, passed=not check.problem, metadata=facts
+                    asset_key=keys[model.path], check_name=check.name, passed=not check.problem, metadata=facts
                 )
-
-
-def _logging_progress(context: dg.AssetExecutionContext) -> Reporter:
-    last = time.monotonic()
-
-    def report(progress: Progress) -> None:
-        nonlocal last
-        if not progress.rows:
-            context.log.info(f"{progress.subject}: {progress.activity}")
-        elif time.monotonic() - last >= _PROGRESS_SECONDS:
-            last, rate = time.monotonic(), progress.rows / max(progress.seconds, 1e-3)
-            context.log.info(f"{progress.subject}: {progress.activity}, {progress.rows:,} rows at {rate:,.0f} a second")
-
-    return report

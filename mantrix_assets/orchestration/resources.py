@@ -1,11 +1,12 @@
 """Connections as Dagster resources."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import dagster as dg
 
 from mantrix_assets.connectors.connector import Connector, connect
+from mantrix_assets.orchestration.names import resource_key
 from mantrix_assets.project.pipeline import Pipeline
 from mantrix_assets.project.project import Project
 
@@ -22,15 +23,11 @@ class ConnectionResource(dg.ConfigurableResource["ConnectionResource"]):
         return connect(Project(Path(self.project)).connection(self.name))
 
 
-def resource_key(connection: str) -> str:
-    return f"connection_{connection.replace('-', '_')}"
-
-
 def connections_of(pipeline: Pipeline) -> set[str]:
     return {pipeline.source.connection, *(each.connection for each in pipeline.destinations.values())}
 
 
-def connection_resources(project: Project, pipelines: Sequence[Pipeline]) -> dict[str, ConnectionResource]:
+def connection_resources(project: Project, pipelines: Iterable[Pipeline]) -> dict[str, ConnectionResource]:
     return {
         resource_key(name): ConnectionResource(
             project=str(project.folder), name=name, type=project.connection(name).settings.type

@@ -3,65 +3,59 @@
 import dagster as dg
 
 from mantrix_assets.errors import ProjectError
+from mantrix_assets.orchestration.markdown import code, fenced
+from mantrix_assets.orchestration.names import model_key, stream_key
 from mantrix_assets.project.pipeline import Model, Pipeline
 from mantrix_assets.project.pipelines import KEYS, PREFLIGHT, RAW
 from mantrix_assets.project.project import Project
 
 
-def stream_key(pipeline: Pipeline, stream: str) -> dg.AssetKey:
-    return dg.AssetKey([pipeline.name, RAW, pipeline.staged_names[stream]])
-
-
-def model_key(model: Model) -> dg.AssetKey:
-    return dg.AssetKey([model.pipeline.name, model.destination, model.name])
-
-
-def stream_spec(project: Project, pipeline: Pipeline, stream: str) -> dg.AssetSpec:
+def stream_spec(pipeline: Pipeline, stream: str, kind: str) -> dg.AssetSpec:
     declared = pipeline.source.streams[stream]
-    mode = "Full Table" if declared.sync == "full_table" else f"Incremental on {declared.cursor or 'its own cursor'}"
+    cursor = code(declared.cursor) if declared.cursor else "its own cursor"
+    mode = "Full Table" if declared.sync == "full_table" else f"Incremental on {cursor}"
     return dg.AssetSpec(
         stream_key(pipeline, stream),
-        deps=[dg.AssetKey.from_user_string(key) for key in declared.deps],
-        description=f"The staged mirror of {stream}, from connection {pipeline.source.connection}. {mode}.",
+        deps=[dg.AssetKey.from_user_string(key) for key in dict.fromkeys(declared.deps)],
+        description=f"{mode}. The mirror of {code(stream)}, from connection {code(pipeline.source.connection)}.",
         group_name=pipeline.name,
-        kinds={project.connection(pipeline.source.connection).settings.type},
-        skippable=True,
+        kinds={kind},
     )
 
 
-def model_spec(project: Project, model: Model) -> dg.AssetSpec | None:
+def model_spec(project: Project, model: Model, kind: str) -> dg.AssetSpec | None:
     """None for a model that was never published."""
-    destination, table = model.declared_destination, model.declared.table
-    kinds = {"sql", project.connection(destination.connection).settings.type} if table else {"sql"}
-    spec = dg.AssetSpec(model_key(model), group_name=model.pipeline.name, kinds=kinds, skippable=True)
+    table = model.declared.table
+    deps: list[dg.AssetKey] = []
     try:
         if (revision := model.live) is None:
             return None
-        owners = [
-            (model.pipeline if name == RAW else project.pipeline(name), staged) for name, staged in revision.sources
-        ]
-        deps = [stream_key(owner, owner.stream(staged)) for owner, staged in owners]
+        for name, staged in revision.sources:
+            owner = model.pipeline if name == RAW else project.pipeline(name)
+            deps.append(stream_key(owner, owner.stream(staged)))
         deps += [model_key(model.pipeline.model(model.destination, name)) for name in revision.refs]
+        destination = code(model.declared_destination.display_name or model.destination)
+        place = f"delivered to {code(table)} of {destination}" if table else "only for other models to ref"
+        label = "A copy" if model.copied else f"Revision {revision.number}"
+        description, version = f"{label}, {place}.\n\n{fenced(revision.sql, 'sql')}", revision.checksum
     except ProjectError as error:
         # It stays an asset, so that a run which selects it fails with this error.
-        return spec.replace_attributes(description=f"This model cannot run.\n\n{_fenced(str(error))}")
-    place = f"{table} of {destination.display_name or model.destination}" if table else "no table; other models ref it"
-    version = "A copy" if model.copied else f"Revision {revision.number}"
-    description = f"{version}, delivered to {place}.\n\n{_fenced(revision.sql, 'sql')}"
-    return spec.replace_attributes(deps=deps, description=description, code_version=revision.checksum)
+        description, version = f"This model cannot run.\n\n{fenced(str(error))}", None
+    return dg.AssetSpec(
+        model_key(model),
+        deps=list(dict.fromkeys(deps)),
+        description=description,
+        code_version=version,
+        group_name=model.pipeline.name,
+        kinds={"sql", kind} if table else {"sql"},
+    )
 
 
 def check_specs(model: Model) -> list[dg.AssetCheckSpec]:
     checks = {}
-    if model.declared.table:
+    # Two checks would double what Dagster stores for a copy. It is checked all the same, and fails as an asset.
+    if model.declared.table and not model.copied:
         checks[PREFLIGHT] = "The table exists, and the model's columns and keys fit it."
         checks[KEYS] = "No upsert key is empty or repeated."
     checks |= dict.fromkeys(model.declared.named_checks, "A failure withholds the write.")
     return [dg.AssetCheckSpec(name, asset=model_key(model), description=text) for name, text in checks.items()]
-
-
-def _fenced(text: str, language: str = "") -> str:
-    fence = "```"
-    while fence in text:
-        fence += "`"
-    return f"{fence}{language}\n{text}\n{fence}"

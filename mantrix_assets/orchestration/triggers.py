@@ -1,0 +1,30 @@
+"""What starts a pipeline's runs: its `schedule`, and those of destinations that have their own."""
+
+from dataclasses import dataclass
+
+from mantrix_assets.project.pipeline import Pipeline
+from mantrix_assets.project.pipelines import Schedule
+from mantrix_assets.project.yaml_files import Place
+
+
+@dataclass(frozen=True)
+class Trigger:
+    pipeline: Pipeline
+    schedule: Schedule
+    destination: str | None = None
+
+    @property
+    def name(self) -> str:
+        kind = "after" if self.schedule.after else "schedule"
+        return f"mantrix_{kind}_{self.pipeline.name}" + (f"__{self.destination}" if self.destination else "")
+
+    @property
+    def place(self) -> Place:
+        return ("destinations", self.destination, "schedule") if self.destination else ("schedule",)
+
+
+def triggers_of(pipeline: Pipeline) -> list[Trigger]:
+    schedules = {None: pipeline.declared.schedule} | {
+        name: each.schedule for name, each in pipeline.destinations.items()
+    }
+    return [Trigger(pipeline, schedule, destination) for destination, schedule in schedules.items() if schedule]
