@@ -7,12 +7,6 @@ from mantrix_assets_tests.servers.mongodb import mongodb_server
 
 
 @pytest.fixture(scope="session")
-def mongodb():
-    with mongodb_server() as server:
-        yield server
-
-
-@pytest.fixture(scope="session")
 def replica_set():
     with mongodb_server(replica_set=True) as server:
         yield server

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mantrix_assets.connectors.mongodb.columns import Census, scalar_of
-from mantrix_assets.connectors.mongodb.elements import CODEC, Kind
+from mantrix_assets.connectors.mongodb.elements import CODEC, Buffer, Kind
 from mantrix_assets.connectors.mongodb.encoding import documents, encode
 from mantrix_assets.connectors.mongodb.pages import pages
 from mantrix_assets.errors import MantrixError
@@ -49,7 +49,7 @@ VALUES = st.recursive(
 
 def columns_of(rows):
     """Raw documents as `{name: (column, values)}`."""
-    (page,) = pages("db.c", [b"".join(rows)], 1)
+    (page,) = pages("db.c", [Buffer(b"".join(rows))], 1)
     census = Census()
     census.add(page.fields)
     return {each.name: (each, page.column(each.name, scalar_of(each))) for each in census.widen(())}

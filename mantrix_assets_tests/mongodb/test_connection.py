@@ -50,6 +50,7 @@ def test_each_fault_has_its_own_message_and_none_shows_the_password(connector, m
     assert "lacks the privilege" in refusal(connector(account()))
     assert "cannot be used" in refusal(connector(f"mongodb://app:{PASSWORD}@x@127.0.0.1:{mongodb.port}"))
     assert "must start with mongodb://" in refusal(connector(f"postgresql://app:{PASSWORD}@127.0.0.1"))
+    assert "Unknown option" in refusal(connector(mongodb.url_for("owner", PASSWORD) + "?tsl=true"))
     assert "w=0" in refusal(connector(mongodb.url_for("owner", PASSWORD) + "?w=0"))
 
 

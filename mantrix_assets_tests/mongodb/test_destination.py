@@ -169,6 +169,14 @@ def test_a_value_that_does_not_fit_stops_the_run(deliver, target, type, value, p
     assert items(target) == []
 
 
+def test_json_that_is_only_spelled_differently_is_not_sent_again(deliver, mongodb):
+    project = deliver("id int primary key, j jsonb", """(1, '{"a": [1.50, 5000000000]}')""")
+    project.run()
+    project.lose_staging()
+    with failing(mongodb, ["update"], "alwaysOn", errorCode=2):
+        assert counts(project.run()) == (0, 0, 0)
+
+
 def test_an_update_touches_only_the_models_fields_and_values_stay_values(deliver, app, target):
     project = deliver(
         'id text primary key, "a.b" text, "$set" text, j jsonb',
@@ -329,3 +337,33 @@ def test_a_pipeline_may_not_write_to_its_own_stream(within_mongo, source):
     source["items"].insert_one({})
     with pytest.raises(MantrixError, match=r"own|source"):
         load(within_mongo, source, f"{source.name}.items")
+
+
+def test_a_model_can_ask_for_an_object_id(deliver, app, target):
+    known = ObjectId()
+    target["items"].insert_one({"_id": known, "id": 1})
+    sql = "select {'$oid': ref} as _id, [{'$oid': ref}, {'$oid': null::text}] as refs from {items}"
+    project = deliver("ref text primary key", f"('{known}')", sql=sql, upsert_keys=["_id"])
+    assert counts(project.run()) == (0, 1, 0)
+    assert target.documents("items") == [{"_id": known, "id": 1, "refs": [known, None]}]
+    app.run("insert into items values ('nonsense')")
+    assert "24 hex digits" in project.attempt().errors[0]
+
+
+def test_an_object_id_survives_a_join_and_an_aggregate(within_mongo, source, target):
+    owner = ObjectId()
+    source["items"].insert_many([{"_id": owner}, {"owner": owner}, {"owner": owner}])
+    target.db.create_collection("items")
+    sql = "select a._id, count(*) as n from {items} a join {items} b on b.owner = a._id group by 1"
+    load(within_mongo, source, f"{target.name}.items", sql=sql, deletes="delete")
+    within_mongo.run()
+    assert target.documents("items") == [{"_id": owner, "n": 2}]
+
+
+def test_a_unique_value_can_pass_from_a_deleted_row_to_a_new_one(deliver, app, target):
+    target["items"].create_index("handle", unique=True)
+    project = deliver("id int primary key, handle text", "(1, 'kit')", deletes="delete")
+    project.run()
+    app.run("update items set id = 2")
+    project.run()
+    assert items(target) == [{"id": 2, "handle": "kit"}]

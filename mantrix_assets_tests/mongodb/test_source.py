@@ -173,8 +173,10 @@ def test_names_that_differ_only_in_case_stop_the_run(from_mongo, source, warehou
 
 
 @pytest.mark.parametrize("spelling", ["phone", "Phone"])
-def test_an_excluded_field_stays_out_on_every_run(from_mongo, source, warehouse, spelling):
-    source["items"].insert_one({"_id": 1, "phone": "555"})
+def test_an_excluded_field_stays_out_however_rare(from_mongo, source, warehouse, spelling, monkeypatch):
+    monkeypatch.setattr(reader, "_MANY_DOCUMENTS", 1)
+    monkeypatch.setattr(reader, "_FEW_DOCUMENTS", 1)
+    source["items"].insert_many([{"_id": 1}, {"_id": 2, "phone": "555"}, {"_id": 3}])
     warehouse.run("create table items (_id int primary key, phone text)")
     load(from_mongo, source, "public.items", {"exclude": [spelling]})
     for _ in range(2):
@@ -351,3 +353,26 @@ def test_a_read_that_outlasts_its_snapshot_goes_on_without_one(project, replica_
         assert counts(project.run()) == (5, 0, 0)
     reads = list(source["system.profile"].find({"command.aggregate": "items"}))
     assert reads and not any("readConcern" in each["command"] for each in reads)
+
+
+@pytest.mark.parametrize("options", [{"capped": True, "size": 4096}, {"timeseries": {"timeField": "at"}}], ids=str)
+def test_collections_with_no_history_are_read_as_they_are(connector, replica_set, tmp_path, options):
+    database = replica_set.database()
+    database.db.create_collection("items", **options).insert_one({"_id": 1, "at": NOON})
+    with connector(database.url).snapshot(tmp_path) as snapshot:
+        assert rows_of(snapshot.reader(Stream(f"{database.name}.items")).read()) == [{"_id": 1, "at": NOON}]
+
+
+@pytest.mark.parametrize("preference", ["primary", "secondaryPreferred"])
+def test_a_long_result_is_read_whole_and_an_abandoned_one_is_closed(connector, replica_set, tmp_path, preference):
+    database = replica_set.database()
+    database["items"].insert_many({"_id": n} for n in range(25_000))
+    with connector(f"{database.url}&readPreference={preference}").snapshot(tmp_path) as snapshot:
+        stream = snapshot.reader(Stream(f"{database.name}.items", incremental=True, cursor="_id"))
+        rows = rows_of(stream.read())
+        assert sorted(row["_id"] for row in rows) == list(range(25_000))
+        assert stream.checksum() == (25_000, sum(row[VERSION] for row in rows))
+        next(events := stream.read())
+        events.close()
+    idle = [{"$currentOp": {"idleCursors": True, "allUsers": True}}, {"$match": {"ns": f"{database.name}.items"}}]
+    assert list(replica_set.client.admin.aggregate(idle)) == []

@@ -1,15 +1,16 @@
 """The driver's client, its errors in the product's words, and what the server knows about a collection."""
 
 import contextlib
+import functools
 import threading
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeAlias, cast
+from collections.abc import Iterator
+from typing import Any, TypeAlias
 from urllib.parse import parse_qsl
 
 from bson.errors import BSONError
 from pymongo import MongoClient, errors
 from pymongo.collection import Collection
+from pymongo.uri_parser import split_options
 
 from mantrix_assets.connectors.mongodb import MongoSettings
 from mantrix_assets.connectors.mongodb.elements import CODEC
@@ -40,8 +41,6 @@ _PASSING = {
     13435,
     13436,
 }
-# Replies of a few megabytes decode faster than the 16 MB that the server would send.
-_REPLY_DOCUMENTS = 8192
 
 
 class Client:
@@ -65,6 +64,15 @@ class Client:
                 self._driver = self._open()
             return self._driver
 
+    @functools.cached_property
+    def hello(self) -> Document:
+        with self.explaining("the server", "hello"):
+            return self.driver.admin.command("hello", read_preference=self.driver.read_preference)
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.hello.get("msg") == "isdbgrid"
+
     def _open(self) -> MongoClient[Document]:
         url = self._settings.url.reveal()
         given = {option.lower(): value for option, value in parse_qsl(url.partition("?")[2])}
@@ -75,6 +83,9 @@ class Client:
         options: dict[str, Any] = {option: value for option, value in defaults.items() if option not in given}
         try:
             if url.startswith(("mongodb://", "mongodb+srv://")):
+                if given:
+                    # The client itself only warns of a mistyped option, and would then go without TLS, say.
+                    split_options(url.partition("?")[2], warn=False)
                 return MongoClient(url, maxPoolSize=self._settings.max_connections, **options)
         except (errors.PyMongoError, ValueError, OSError) as error:
             raise MantrixError(f"Connection {self.name}: the url cannot be used: {error}") from None
@@ -116,21 +127,6 @@ class Client:
             status = self.driver.admin.command("connectionStatus", showPrivileges=True)["authInfo"]
         users = status["authenticatedUsers"]
         return users[0]["user"] if users else None, status.get("authenticatedUserPrivileges", [])
-
-    def replies(
-        self, collection: Collection[Document], pipeline: Sequence[Document], options: Mapping[str, Any]
-    ) -> Generator[bytes, None, None]:
-        """The result as raw BSON. The next reply arrives while the caller works on this one."""
-        with (
-            self.explaining(collection.full_name, "find"),
-            collection.aggregate_raw_batches(pipeline, batchSize=_REPLY_DOCUMENTS, **options) as cursor,
-            ThreadPoolExecutor(1) as ahead,
-        ):
-            coming = ahead.submit(next, cursor, None)
-            while (reply := coming.result()) is not None:
-                coming = ahead.submit(next, cursor, None)
-                if reply:
-                    yield cast(bytes, reply)
 
     @contextlib.contextmanager
     def explaining(self, subject: str, action: str) -> Iterator[None]:

@@ -36,8 +36,7 @@ class MongoSnapshot:
         with self._lock, client.explaining(name, "find"):
             if self._concern is None:
                 concern = {}
-                hello = client.driver.admin.command("hello", read_preference=collection.read_preference)
-                has_history = "setName" in hello or hello.get("msg") == "isdbgrid"
+                has_history = "setName" in client.hello or client.is_sharded
                 is_wanted = collection.read_concern.level in (None, "snapshot") and not client.outlasts_snapshots
                 if has_history and is_wanted:
                     nothing = {
@@ -66,11 +65,11 @@ class MongoConnector:
         client = self._client
         user, privileges = client.privileges()
         with client.explaining("the server", "buildInfo"):
-            build, hello = client.driver.server_info(), client.driver.admin.command("hello")
+            build, hello = client.driver.server_info(), client.hello
         if build["versionArray"] < [5]:
             raise MantrixError(f"Connection {client.name}: MongoDB {build['version']} is too old. Use 5.0 or later.")
         names = client.names()
-        shape = "sharded cluster" if hello.get("msg") == "isdbgrid" else "standalone"
+        shape = "sharded cluster" if client.is_sharded else "standalone"
         shape = f"replica set {hello['setName']}" if "setName" in hello else shape
         found = f"MongoDB {build['version']} ({shape}) with {len(names):,} collections"
         if user is None:

@@ -80,6 +80,10 @@ def _by_type(field: Field) -> Target:
             return Target(Kind.binData, Conversion(value, "BLOB", lossless=True))
         case "uuid":
             return Target(Kind.uuid, Conversion(f"CAST({value} AS VARCHAR)", "VARCHAR", lossless=True))
+        case "nested" if _is_object_id(duckdb.sqltype(field.type)):
+            digits = f"lower(struct_extract_at({value}, 1))"
+            guard = f"NOT regexp_full_match({digits}, '[0-9a-f]{{24}}')", "is not the 24 hex digits of an ObjectId"
+            return Target(Kind.objectId, Conversion(digits, "VARCHAR", (guard,), nulls=True))
         case "json" | "list" | "nested":
             text = _as_json(value, duckdb.sqltype(field.type))
             return Target(None, Conversion(f"nullif({text}, 'null')", "VARCHAR", nulls=True, canonical=False))
@@ -98,6 +102,11 @@ def _decimal(text: str, may_overflow: bool) -> Target:
 def _too_long(text: str) -> tuple[tuple[str, str], ...]:
     condition = f"length({text}) > 34 AND length(trim(replace({text}, '.', ''), '-0')) > 34"
     return ((condition, "has more than the 34 digits of a Decimal128. Round it, or cast it to text"),)
+
+
+def _is_object_id(type: DuckDBPyType) -> bool:
+    """`{'$oid': digits}` in a model. It is the type that says so, and never the data."""
+    return type.id == "struct" and [(name, str(of)) for name, of in type.children] == [("$oid", "VARCHAR")]
 
 
 def _milliseconds(moment: str) -> str:
@@ -126,6 +135,9 @@ def _as_json(value: str, type: DuckDBPyType, depth: int = 0) -> str:
     if type.id == "map":
         name = f"CAST(to_json(CAST({item}.key AS VARCHAR)) AS VARCHAR)"
         return joined(f"map_entries({value})", f"{name} || ':' || {member(f'{item}.value', type.children[1][1])}", "{}")
+    if _is_object_id(type):
+        digits = f"CAST(to_json(struct_extract_at({value}, 1)) AS VARCHAR)"
+        return f"""coalesce({wrapped('"$oid":', digits, "")}, 'null')"""
     if type.id == "struct":
         members = " || ',' || ".join(
             f"{quoting.text(json.dumps(name))} || ':' || {member(f'struct_extract_at({value}, {place})', of)}"

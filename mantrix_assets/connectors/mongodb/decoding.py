@@ -43,7 +43,7 @@ def decode(buffer: Buffer, kind: Kind, elements: Elements) -> pa.Array:
         case Kind.double:
             return pa.array(buffer.numbers("<f8", start))
         case Kind.bool:
-            return pa.array(buffer.bytes[start] != 0)
+            return pa.array(buffer.octets[start] != 0)
         case Kind.date:
             return pa.array(buffer.numbers("<i8", start) * 1000).view(UTC_TIMESTAMP)
         case Kind.objectId:

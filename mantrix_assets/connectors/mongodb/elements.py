@@ -4,6 +4,7 @@ The walk takes the first element of every document in one numpy step, then the s
 copied or decoded: the result says where each value lies. The format is at bsonspec.org/spec.html.
 """
 
+import functools
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -103,14 +104,18 @@ class Elements:
 
 
 class Buffer:
-    """BSON documents laid end to end, as the server sends them."""
+    """BSON documents, laid end to end unless `use_array` says otherwise."""
 
-    def __init__(self, documents: bytes) -> None:
-        self._size = len(documents)
+    def __init__(self, raw: bytes) -> None:
+        self._size = len(raw)
         # The padding lets a word be read at any offset.
-        self.data = documents + bytes(8)
-        self.bytes = np.frombuffer(self.data, np.uint8)
+        self.data = b"".join((raw, bytes(8)))
 
+    @property
+    def octets(self) -> Numbers:
+        return np.frombuffer(self.data, np.uint8)
+
+    @functools.cached_property
     def documents(self) -> Numbers:
         """Where each document starts."""
         data, size, at, starts = self.data, self._size, 0, []
@@ -118,6 +123,18 @@ class Buffer:
             starts.append(at)
             at += _INT32(data, at)[0]
         return np.array(starts, np.int64)
+
+    def use_array(self, array: Elements) -> None:
+        """The documents are the items of this one element."""
+        data, at, end, starts = self.data, int(array.start[0]) + 4, int(array.end[0]) - 1, []
+        while at < end:
+            at = data.index(0, at) + 1
+            starts.append(at)
+            at += _INT32(data, at)[0]
+        self.documents = np.array(starts, np.int64)
+
+    def decoded(self) -> list[dict[str, Any]]:
+        return [bson.decode(self.data[at : at + _INT32(self.data, at)[0]], CODEC) for at in self.documents]
 
     def numbers(self, dtype: str, offsets: Numbers) -> Numbers:
         count = len(self.data) - np.dtype(dtype).itemsize + 1
@@ -147,7 +164,7 @@ class Buffer:
         """Runs of elements, with the name that they share, if they do. A document's come in order."""
         owner, at = np.arange(len(documents)), documents + 4
         while len(at) >= _FEW:
-            code = self.bytes[at]
+            code = self.octets[at]
             if not code.all():
                 unfinished = code.nonzero()[0]
                 owner, at = owner[unfinished], at[unfinished]
@@ -184,7 +201,7 @@ class Buffer:
 
     def _refine(self, code: int, part: Elements) -> Numbers:
         if code == Kind.binData:
-            subtype = self.bytes[part.start + 4]
+            subtype = self.octets[part.start + 4]
             is_uuid = (subtype == 4) & (part.end - part.start == 21)
             return np.where(subtype == 0, Kind.binData, np.where(is_uuid, Kind.uuid, Kind.otherBinData))
         if code in (Kind.long, Kind.date):

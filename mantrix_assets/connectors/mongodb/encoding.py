@@ -141,8 +141,8 @@ def _from_json(name: str, texts: pa.Array) -> pa.Array:
         encoded = [bson.encode({name: value})[4:-1] for value in values]
     except (BSONError, ValueError, RecursionError):
         raise MantrixError(
-            f"{name!r} has JSON that MongoDB cannot store: malformed, nested too deeply, or with a zero byte "
-            "in a field name. Correct it in the model, or cast it to text."
+            f"{name!r} has JSON that MongoDB cannot store: malformed, nested too deeply, with a bad "
+            "ObjectId, or with a zero byte in a field name. Correct it in the model, or cast it to text."
         ) from None
     return pa.array(encoded, pa.binary()).take(distinct.indices)
 

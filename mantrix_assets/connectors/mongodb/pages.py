@@ -66,10 +66,8 @@ class Page:
         return MantrixError(f"{self.collection}: {which} has {has}.")
 
 
-def pages(collection: str, replies: Iterable[bytes], columns: int) -> Iterator[Page]:
+def pages(collection: str, replies: Iterable[Buffer], columns: int) -> Iterator[Page]:
     most = max(1, _MOST_CELLS // max(1, columns))
     for reply in replies:
-        buffer = Buffer(reply)
-        documents = buffer.documents()
-        for first in range(0, len(documents), most):
-            yield Page(collection, buffer, documents[first : first + most])
+        for first in range(0, len(reply.documents), most):
+            yield Page(collection, reply, reply.documents[first : first + most])

@@ -1,5 +1,6 @@
 """Filters and expressions in which a field's name is never a path, and a value is never an operator."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -29,6 +30,15 @@ def compare(name: str, operator: str, value: Any) -> Document:
     if is_plain(name):
         return {name: {operator: value}}
     return {"$expr": {operator: [value_of(name), {"$literal": value}]}}
+
+
+def has_field(name: str) -> Document:
+    return {"$expr": {"$ne": [{"$type": value_of(name)}, "missing"]}}
+
+
+def has_field_like(name: str) -> Document:
+    alike = {"$regexMatch": {"input": "$$this.k", "regex": f"^{re.escape(name)}$", "options": "i"}}
+    return {"$expr": {"$anyElementTrue": {"$map": {"input": {"$objectToArray": "$$ROOT"}, "in": alike}}}}
 
 
 def without(names: Iterable[str]) -> list[Document]:

@@ -11,15 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from bson import DatetimeMS, ObjectId, decode_all
+from bson import DatetimeMS, ObjectId
 
-from mantrix_assets.connectors.layouts import rank_cursors
+from mantrix_assets.connectors.layouts import find_column, rank_cursors
 from mantrix_assets.connectors.mongodb import queries
 from mantrix_assets.connectors.mongodb.client import Client, Document
 from mantrix_assets.connectors.mongodb.columns import Census, column_for, kinds_of, scalar_of
 from mantrix_assets.connectors.mongodb.cursors import HighWater, bound
-from mantrix_assets.connectors.mongodb.elements import BSON_KIND, Kind
+from mantrix_assets.connectors.mongodb.elements import BSON_KIND, Buffer, Kind
 from mantrix_assets.connectors.mongodb.pages import Page, pages
+from mantrix_assets.connectors.mongodb.replies import aggregate
 from mantrix_assets.connectors.source import (
     VERSION,
     Column,
@@ -60,15 +61,17 @@ class MongoReader:
         known = [column for column in self._stream.known if column.name not in self._excluded]
         census = self._sample(_FEW_DOCUMENTS if known else _MANY_DOCUMENTS)
         census.add(dict.fromkeys(self._needed, ()))
+        for name in sorted(self._stream.sought - {column.name for column in known}):
+            self._seek(name, census)
         columns = census.widen(map(self._without_departed_kinds, known))
         by_id = self._has_id and self._key == ("_id",)
         return Layout(
             columns,
             self._key,
             # Shards do not compare their `_id`s with each other.
-            key_is_enforced=by_id and bool(self._options) and not self._client.driver.is_mongos,
+            key_is_enforced=by_id and bool(self._options) and not self._client.is_sharded,
             # Outside a snapshot, a document that is rewritten during the read may come by again.
-            repeats=by_id and not self._options and not self._client.driver.is_mongos,
+            repeats=by_id and not self._options and not self._client.is_sharded,
             shape=bytes(self._described.get("info", {}).get("uuid", b"")).hex() or repr(self._described["options"]),
             cursors=tuple(dict.fromkeys([*rank_cursors(columns, self._key), *["_id"] * self._has_id])),
         )
@@ -91,7 +94,7 @@ class MongoReader:
 
     def checksum(self) -> tuple[int, int]:
         totals = {"$group": {"_id": None, "rows": {"$sum": 1}, "sum": {"$sum": self._version}}}
-        found = decode_all(b"".join(self._query([], totals)))
+        found = self._found([], totals)
         return (found[0]["rows"], int(found[0]["sum"])) if found else (0, 0)
 
     def versions(self) -> Iterator[pa.RecordBatch]:
@@ -128,7 +131,7 @@ class MongoReader:
             yield from high_water.events()
 
     def _spooled(
-        self, replies: Iterable[bytes], high_water: HighWater | None, replacing: Sequence[Column] = ()
+        self, replies: Iterable[Buffer], high_water: HighWater | None, replacing: Sequence[Column] = ()
     ) -> Iterator[Event]:
         """Sees all the documents before it chooses their columns."""
         census, count = Census(), 0
@@ -179,11 +182,20 @@ class MongoReader:
                     for page in pages(self._stream.name, [reply], 1):
                         self._count(page, census)
                         documents += page.size
-                    if (size := size + len(reply)) >= _SAMPLE_BYTES:
+                    if (size := size + len(reply.data)) >= _SAMPLE_BYTES:
                         break
             if documents < most and size < _SAMPLE_BYTES:
                 break
         return census
+
+    def _seek(self, name: str, census: Census) -> None:
+        """Looks beyond the sample for a field of this name, or failing that for one in another letter case."""
+        searches = [] if name in census.kinds else [queries.has_field(name), queries.has_field_like(name)]
+        for search in searches:
+            for page in pages(self._stream.name, self._query([search], {"$limit": 1}), 1):
+                self._count(page, census)
+            if find_column(name, census.kinds):
+                return
 
     def _without_departed_kinds(self, column: Column) -> Column:
         """Once a stray value has been corrected, its column need not wait for a full read to leave JSON."""
@@ -196,7 +208,7 @@ class MongoReader:
         remaining = {
             kind
             for kind in kinds
-            if list(self._query([{"$expr": {"$eq": [type, BSON_KIND.get(kind, kind).name]}}], {"$limit": 1}))
+            if self._found([{"$expr": {"$eq": [type, BSON_KIND.get(kind, kind).name]}}], {"$limit": 1}, {"$count": "n"})
         }
         return column_for(column.name, kinds_of(column) - (kinds - remaining)) if remaining else column
 
@@ -207,17 +219,20 @@ class MongoReader:
         fraction = {"$cond": [{"$isNumber": cursor}, {"$toString": cursor}, None]}
         return {"$mod": [{"$toHashedIndexKey": ["$$ROOT", fraction]}, _VERSIONS]}
 
-    def _documents(self, *filters: Document) -> Generator[bytes, None, None]:
+    def _documents(self, *filters: Document) -> Generator[Buffer, None, None]:
         stages: list[Document] = [{"$limit": max(1, self._stream.limit)}] if self._stream.limit is not None else []
         if self._is_audited:
             stages.append({"$set": {VERSION: self._version}})
         return self._query(filters, *stages)
 
-    def _query(self, filters: Sequence[Document], *stages: Document, **options: Any) -> Generator[bytes, None, None]:
+    def _found(self, filters: Sequence[Document], *stages: Document) -> list[Document]:
+        return [document for reply in self._query(filters, *stages) for document in reply.decoded()]
+
+    def _query(self, filters: Sequence[Document], *stages: Document, **options: Any) -> Generator[Buffer, None, None]:
         conditions = [*self._filters, *filters]
         match = [{"$match": {"$and": conditions}}] if conditions else []
         pipeline = [*match, *queries.without(self._excluded), *stages]
-        return self._client.replies(self._collection, pipeline, {**self._options, **options})
+        return aggregate(self._client, self._collection, pipeline, {**self._options, **options})
 
 
 def _not_before(moment: datetime, as_id: bool) -> DatetimeMS | ObjectId:

@@ -22,6 +22,7 @@ from mantrix_assets.connectors.mongodb.encoding import documents, encode, object
 from mantrix_assets.connectors.mongodb.pages import Page, pages
 from mantrix_assets.connectors.mongodb.preflight import BINARY_ORDER, KeyIndex, require_key_index
 from mantrix_assets.connectors.mongodb.readback import read_back
+from mantrix_assets.connectors.mongodb.replies import aggregate
 from mantrix_assets.errors import MantrixError, TransientError, UniqueClashError
 
 _DUPLICATE_KEY, _IMMUTABLE_FIELD, _FAILED_VALIDATION = 11000, 66, 121
@@ -53,7 +54,7 @@ class MongoWriter:
         names = [each.column.name for each in self._plan.assignments if not each.is_stamp]
         for found in [{}] if keys is None else queries.having(keys, self._key):
             pipeline = [{"$match": found}, queries.only(names)]
-            replies = self._client.replies(self._collection, pipeline, {"collation": self._index.collation})
+            replies = aggregate(self._client, self._collection, pipeline, {"collation": self._index.collation})
             for page in pages(self._name, replies, len(names)):
                 yield pa.record_batch(
                     {name: read_back(page, name, self._targets[name].scalar, name in self._key) for name in names}
@@ -65,7 +66,7 @@ class MongoWriter:
         for batch in pa.table({column: values}).to_batches(_ROWS_AT_ONCE):
             if len(batch):
                 buffer = Buffer(b"".join(documents([encode(column, batch[column], scalar)]).to_pylist()))
-                spelled.append(read_back(Page(self._name, buffer, buffer.documents()), column, scalar, False))
+                spelled.append(read_back(Page(self._name, buffer, buffer.documents), column, scalar, False))
         return pa.concat_arrays(spelled)
 
     def upsert(self, inserts: Rows, updates: Rows) -> tuple[int, int]:
