@@ -71,7 +71,8 @@ class Bucket:
     def download(self, key: str, path: Path) -> None:
         """Does nothing if there is no such object."""
         with self._explaining(), contextlib.suppress(self._client.exceptions.NoSuchKey):
-            with self._client.get_object(**self._at(key))["Body"] as body, path.open("wb") as file:
+            body = self._client.get_object(**self._at(key))["Body"]
+            with contextlib.closing(body), path.open("wb") as file:
                 shutil.copyfileobj(body, file, 1 << 20)
 
     def write(self, key: str, content: bytes | IO[bytes]) -> None:
