@@ -1,11 +1,13 @@
 import contextlib
 import itertools
 import subprocess
+from datetime import UTC, datetime
 from urllib.parse import quote
 
 import pymysql
 from pymysql.constants import CLIENT
 
+from mantrix_assets.testing.sql_databases import SqlDatabase
 from mantrix_assets_tests.servers import data_folder, free_port, install, unprivileged, wait_until
 
 PACKAGE = ("mysql", "mysql-server=9")
@@ -73,14 +75,17 @@ class MySQLServer:
         return MySQLDatabase(self, name)
 
 
-class MySQLDatabase:
+class MySQLDatabase(SqlDatabase):
     """Its sessions are in UTC, with no `sql_mode`, so that tests can store what a lax application would."""
 
     type = "mysql"
+    sees_every_edit = has_fingerprint = False
+    types = SqlDatabase.types | {"text": "varchar(100) collate utf8mb4_bin", "timestamp": "timestamp(6) null"}
 
     def __init__(self, server, name):
         self.server, self.name = server, name
         self.url = self.url_for("owner", PASSWORD)
+        self.schema, self.settings = name, {"url": self.url}
 
     def url_for(self, user, password):
         return f"mysql://{user}:{quote(password, safe='')}@127.0.0.1:{self.server.port}/{self.name}"
@@ -109,8 +114,18 @@ class MySQLDatabase:
             cursor.execute(sql, params)
             return list(cursor.fetchall())
 
+    def execute(self, sql, params=()):
+        with self.connect() as connection, connection.cursor() as cursor:
+            cursor.execute("set sql_mode = 'traditional,ansi_quotes'")
+            cursor.execute(sql, params or None)
+            return [tuple(map(_in_utc, row)) for row in cursor.fetchall()]
+
     def drop(self):
         self.server.admin.run(f"set foreign_key_checks = 0; drop database {self.name}")
+
+
+def _in_utc(value):
+    return value.replace(tzinfo=UTC) if isinstance(value, datetime) else value
 
 
 @contextlib.contextmanager
