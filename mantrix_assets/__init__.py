@@ -1,16 +1,26 @@
 """Mantrix: ELT pipelines in YAML and plain SQL, as a Dagster code location."""
 
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mantrix_assets.orchestration.component import MantrixComponent as MantrixComponent
+    from mantrix_assets.orchestration.definitions import build_definitions as build_definitions
+
+# These are imported on first use, so that the command starts without Dagster.
+_MODULES = {
+    "defs": "definitions",
+    "build_definitions": "orchestration.definitions",
+    "MantrixComponent": "orchestration.component",
+}
 
 
-# Dagster finds `defs` through `dir()`. It is built on first use, so the command starts without Dagster.
 def __dir__() -> list[str]:
+    """Dagster looks through these for the code location."""
     return ["defs"]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "defs":
-        from mantrix_assets.definitions import defs
-
-        return defs
-    raise AttributeError(name)
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -6,10 +6,13 @@ from pathlib import Path
 import dagster as dg
 
 from mantrix_assets.errors import ProjectError
+from mantrix_assets.orchestration.actions import action_jobs
+from mantrix_assets.orchestration.alerts import alert_sensor
 from mantrix_assets.orchestration.assets import broken_pipeline_asset, pipeline_assets
 from mantrix_assets.orchestration.jobs import backfill_job, sync_job
 from mantrix_assets.orchestration.plans import Plan, load_plans, setting_aside
 from mantrix_assets.orchestration.resources import connection_resources
+from mantrix_assets.orchestration.schedules import starters
 from mantrix_assets.project.project import Project
 
 
@@ -23,13 +26,18 @@ def build_definitions(folder: Path | str | None = None) -> dg.Definitions:
     """
     project = Project(Path(folder) if folder else None)
     plans, errors = load_plans(project)
+    if not project.pipeline_names:
+        # Outside a project, materializing everything would pass for a success.
+        with setting_aside("project", errors):
+            project.targets("")
     parts = []
     for name, plan in plans.items():
         with setting_aside(name, errors):
             parts.append(_pipeline(project, plan))
     parts += [_broken(name, error) for name, error in errors.items()]
     resources = connection_resources(project, (plan.pipeline for plan in plans.values()))
-    return dg.Definitions.merge(*parts, dg.Definitions(resources=resources))
+    sensors = [alert_sensor(project, errors)] if getattr(project, "has_alerts", False) else []
+    return dg.Definitions.merge(*parts, dg.Definitions(jobs=action_jobs(project), sensors=sensors, resources=resources))
 
 
 def code_location() -> dg.Definitions:
@@ -40,7 +48,8 @@ def code_location() -> dg.Definitions:
 def _pipeline(project: Project, plan: Plan) -> dg.Definitions:
     assets = pipeline_assets(project, plan)
     job, backfill = sync_job(plan.pipeline.name, assets), backfill_job(project, plan.pipeline)
-    return dg.Definitions([assets], jobs=[job, backfill] if backfill else [job])
+    own = dg.Definitions([assets], jobs=[job, backfill] if backfill else [job])
+    return dg.Definitions.merge(own, starters(project, plan, job))
 
 
 def _broken(name: str, error: ProjectError) -> dg.Definitions:

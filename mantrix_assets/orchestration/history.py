@@ -8,8 +8,8 @@ import dagster as dg
 
 from mantrix_assets.errors import scrub
 from mantrix_assets.orchestration.clock import next_run
-from mantrix_assets.orchestration.liveness import LOST, TriggerKind, is_lost, trigger_of
-from mantrix_assets.orchestration.names import PIPELINE_TAG_PREFIX, TRIGGER_TAG, pipeline_tag
+from mantrix_assets.orchestration.liveness import LOST, TriggerKind, is_lost, stages_of, trigger_of
+from mantrix_assets.orchestration.names import TRIGGER_TAG, pipeline_tag
 from mantrix_assets.orchestration.records import Report, Verdict, stored_report
 from mantrix_assets.orchestration.triggers import triggers_of
 from mantrix_assets.project.pipeline import Pipeline
@@ -47,12 +47,7 @@ def find_runs(instance: dg.DagsterInstance, pipeline: str | None, limit: int | N
 
 def records_of(instance: dg.DagsterInstance, stored: dg.RunRecord) -> list[RunRecord]:
     run = stored.dagster_run
-    stages = {
-        tag.removeprefix(PIPELINE_TAG_PREFIX): stage
-        for tag, stage in sorted(run.tags.items())
-        if tag.startswith(PIPELINE_TAG_PREFIX)
-    }
-    if not stages:
+    if not (stages := stages_of(run)):
         return []
     reports: dict[str, Report] = {}
     failure = LOST
@@ -69,7 +64,7 @@ def records_of(instance: dg.DagsterInstance, stored: dg.RunRecord) -> list[RunRe
         status: Literal["queued", "running"] | Verdict
         if pipeline in reports and stage != "running":
             status = report.status
-        elif not run.is_finished and not is_lost(stored):
+        elif not run.is_finished and not is_lost(instance, run):
             status = "running" if stage == "running" else "queued"
         elif run.status == _Status.SUCCESS or (run.parent_run_id and stage not in ("selected", "running")):
             # A re-execution inherits the tags of pipelines that it leaves out.

@@ -25,11 +25,15 @@ _OVERRIDES = {
 def open_instance(project: Project) -> dg.DagsterInstance:
     home = _home(project)
     try:
-        folders = {"base_dir": str(home or project.folder / ".dagster"), "config_dir": str(home or Path.cwd())}
-        return dg.DagsterInstance.from_ref(InstanceRef.from_dir(**folders, overrides=_OVERRIDES))
+        base = home or project.folder / ".dagster"
+        ref = InstanceRef.from_dir(str(base), config_dir=str(home or Path.cwd()), overrides=_OVERRIDES)
     except dg.DagsterInvalidConfigError as error:
         problems = " ".join(each.message for each in error.errors)
         raise MantrixError(f"{(home or Path.cwd()) / 'dagster.yaml'}: {problems}") from None
+    if ref.storage_data and ref.storage_data.class_name == "DagsterSqliteStorage":
+        quicker = ref.storage_data._replace(module_name=f"{__package__}.storage", class_name="SqliteStorage")
+        ref = ref._replace(storage_data=quicker)
+    return dg.DagsterInstance.from_ref(ref)
 
 
 def serve_ui(project: Project, port: int = 3000) -> NoReturn:

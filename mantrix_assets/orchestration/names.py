@@ -12,6 +12,7 @@ STEP_PREFIX = "mantrix_pipeline_"
 PIPELINE_TAG_PREFIX = "mantrix/"
 """A run has one such tag for each pipeline in it, whose value says how far that pipeline got."""
 TRIGGER_TAG = "mantrix.run/trigger"
+ALIVE_TAG = "mantrix.run/alive_at"
 
 
 def identifier(name: str, also: str = "") -> str:

@@ -12,7 +12,7 @@ from typing import Any, Self
 import dagster as dg
 
 from mantrix_assets.errors import explain
-from mantrix_assets.orchestration.liveness import HEARTBEAT, trigger_of
+from mantrix_assets.orchestration.liveness import HEARTBEAT, sign_of_life, trigger_of
 from mantrix_assets.orchestration.metadata import model_metadata, stream_metadata
 from mantrix_assets.orchestration.names import STEP_PREFIX, TRIGGER_TAG, asset_key, pipeline_tag, stream_key
 from mantrix_assets.orchestration.records import Report
@@ -41,18 +41,17 @@ class Step:
     def __init__(self, context: dg.OpExecutionContext, pipeline: str, observer: Observer | None = None) -> None:
         self._context, self._observer = context, observer or Observer()
         self._report = Report(pipeline)
-        self._trigger = {TRIGGER_TAG: trigger_of(context.run)}
         self._ended = threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
         self._started = self._logged = time.monotonic()
 
     def __enter__(self) -> Self:
-        tags = {pipeline_tag(self._report.pipeline): "running", **self._trigger}
+        tags = {pipeline_tag(self._report.pipeline): "running", TRIGGER_TAG: trigger_of(self._context.run)}
         # The first step names the others too, or one that a failure blocks would be missing from the history.
         run = self._context.instance.get_run_by_id(self._context.run.run_id)
         steps = {node.definition.name for node in self._context.job_def.nodes}
         others = {pipeline_tag(name.removeprefix(STEP_PREFIX)) for name in steps if name.startswith(STEP_PREFIX)}
-        self._tag(dict.fromkeys(others.difference(run.tags if run else ()), "selected") | tags)
+        self._tag(dict.fromkeys(others.difference(run.tags if run else ()), "selected") | tags | sign_of_life())
         self._heart.start()
         return self
 
@@ -113,7 +112,7 @@ class Step:
         while not self._ended.wait(HEARTBEAT.total_seconds()):
             # Storage that is away for a moment must not silence the later beats.
             with contextlib.suppress(Exception):
-                self._tag(self._trigger)
+                self._tag(sign_of_life())
 
     def _progress(self, progress: Progress) -> None:
         if self._observer.progress:

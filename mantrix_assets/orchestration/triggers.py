@@ -19,6 +19,10 @@ class Trigger:
         return f"mantrix_{kind}_{self.pipeline.name}" + (f"__{self.destination}" if self.destination else "")
 
     @property
+    def subject(self) -> str:
+        return f"{self.pipeline.name}/{self.destination}" if self.destination else self.pipeline.name
+
+    @property
     def place(self) -> Place:
         return ("destinations", self.destination, "schedule") if self.destination else ("schedule",)
 

@@ -6,6 +6,7 @@ import duckdb
 from mantrix_assets.orchestration.definitions import build_definitions
 from mantrix_assets.orchestration.history import run_records
 from mantrix_assets.orchestration.instance import open_instance
+from mantrix_assets.orchestration.launch import run_target
 from mantrix_assets.project.project import Project
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -88,11 +89,27 @@ class Site:
     def execute(self, job, config=None, **options):
         return job.execute_in_process(QUIET | (config or {}), self.instance, raise_on_error=False, **options)
 
+    def run(self, target="shop", **options):
+        project = self.project
+        return run_target(project, project.target(target), **options)
+
     def records(self, pipeline=None):
         return run_records(self.instance, pipeline)
 
     def log(self, run_id):
         return [entry.user_message or entry.message for entry in self.instance.all_logs(run_id)]
+
+
+class Sensor:
+    def __init__(self, site, name):
+        self.site, self.name, self.cursor = site, name, None
+
+    def fires(self):
+        definitions = self.site.definitions()
+        context = dg.build_sensor_context(self.site.instance, self.cursor, definitions=definitions)
+        result = definitions.resolve_sensor_def(self.name).evaluate_tick(context)
+        self.cursor = result.cursor
+        return bool(result.run_requests)
 
 
 def materialized(done):

@@ -8,20 +8,14 @@ import pytest
 from mantrix_assets.errors import MantrixError
 from mantrix_assets.orchestration import liveness
 from mantrix_assets.orchestration.instance import open_instance
-from mantrix_assets.orchestration.launch import run_target
 from mantrix_assets.orchestration.overview import activity_of, runs, validate
 from mantrix_assets_tests.harness import written
 from mantrix_assets_tests.orchestration.site import MODELS, NAMES
 
 
-def run(site, target="shop", **options):
-    project = site.project
-    return run_target(project, project.target(target), **options)
-
-
 def test_a_target_runs_quietly_through_the_assets_and_gives_the_result(site, capfd):
     seen = []
-    launched = run(site, report=seen.append)
+    launched = site.run(report=seen.append)
     assert not launched.errors and written(launched.result) == {"orders": (3, 0, 0), "revenue": (2, 0, 0)}
     assert ("shop/raw/main.orders", "reading", 3) in [(each.subject, each.activity, each.rows) for each in seen]
     event = site.instance.get_latest_materialization_event(dg.AssetKey(["shop", "warehouse", "revenue"]))
@@ -31,11 +25,11 @@ def test_a_target_runs_quietly_through_the_assets_and_gives_the_result(site, cap
 
 def test_a_target_takes_force_and_must_have_something_published(site):
     site.sql("warehouse", "insert into revenue values ('older', 1)")
-    assert "--force" in run(site, "shop/warehouse/revenue").errors[0]
-    assert written(run(site, "shop/warehouse/revenue", force=True).result) == {"revenue": (2, 0, 1)}
+    assert "--force" in site.run("shop/warehouse/revenue").errors[0]
+    assert written(site.run("shop/warehouse/revenue", force=True).result) == {"revenue": (2, 0, 1)}
     site.declare(models=MODELS | {"names": NAMES})
     with pytest.raises(MantrixError, match="mantrix publish shop"):
-        run(site, "shop/warehouse/names")
+        site.run("shop/warehouse/names")
 
 
 def test_records_cover_runs_started_anywhere(site):
@@ -43,7 +37,7 @@ def test_records_cover_runs_started_anywhere(site):
     site.sql("warehouse", "drop table orders")
     site.launch("mantrix_sync_shop", tags={"dagster/schedule_name": "nightly"})
     site.sql("warehouse", "drop table revenue")
-    run(site)
+    site.run()
     listed = runs(site.project).tables[0].records
     assert [(each["status"], each["trigger"]) for each in listed] == [
         ("failure", "manual"),
@@ -72,7 +66,7 @@ def test_activity_knows_the_last_and_the_next_run(site):
     assert (upcoming.hour, upcoming.minute) == (2, 30) and timedelta() < upcoming - datetime.now(UTC) <= timedelta(1)
     site.launch("mantrix_sync_shop", tags={"dagster/schedule_name": "nightly"})
     assert activity().last_run.startswith("success, ") and not activity().has_succeeded
-    run(site)
+    site.run()
     assert activity().has_succeeded
 
 
@@ -88,9 +82,9 @@ def test_an_interrupted_run_is_recorded_as_cancelled_and_the_next_one_is_right(s
 
     sent = []
     with pytest.raises(KeyboardInterrupt):
-        run(site, report=interrupt)
+        site.run(report=interrupt)
     assert [each.status for each in site.records()] == ["cancelled"]
-    assert not run(site).errors
+    assert not site.run().errors
     assert site.revenue() == {"north": 30, "south": 5} and len(site.sql("warehouse", "from orders")) == 3
 
 
@@ -106,7 +100,7 @@ def test_a_run_without_signs_of_life_is_listed_as_failed(site, monkeypatch):
 
 def test_progress_reaches_the_log(site, monkeypatch):
     monkeypatch.setattr("mantrix_assets.orchestration.step.PROGRESS_SECONDS", 0)
-    log = site.log(run(site).run_id)
+    log = site.log(site.run().run_id)
     assert any(line.startswith("shop/warehouse/orders: writing, 3 rows at ") for line in log)
 
 

@@ -1,0 +1,76 @@
+"""Dagster's SQLite storage, with the same files, but quick at a burst of events.
+
+For each event Dagster's own builds an engine, compiles its SQL afresh, and on closing folds the write-ahead log
+into the database with several disk flushes. A pipeline of many small tables spends seconds on that.
+"""
+
+import contextlib
+import sqlite3
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import sqlalchemy
+from dagster._core.storage.event_log.sqlite.sqlite_event_log import SqliteEventLogStorage
+from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
+from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
+from dagster._serdes import ConfigurableClassData
+
+_BURST_SECONDS = 0.25
+
+
+class SqliteStorage(DagsterSqliteStorage):
+    def __init__(self, base_dir: str, inst_data: ConfigurableClassData | None = None) -> None:
+        super().__init__(base_dir, inst_data)
+        self._event_log_storage = _EventLog(str(Path(base_dir, "history", "runs")))
+
+    @classmethod
+    def from_config_value(cls, inst_data: ConfigurableClassData, config_value: "dict[str, str]") -> "SqliteStorage":  # type: ignore[override]
+        # Previews and failed checks can leave rows of the source in the log.
+        Path(config_value["base_dir"]).mkdir(mode=0o700, parents=True, exist_ok=True)
+        return cls(config_value["base_dir"], inst_data)
+
+
+class _EventLog(SqliteEventLogStorage):
+    def __init__(self, base_dir: str) -> None:
+        self._shard = ""
+        self._engine = sqlalchemy.create_engine("sqlite://", creator=self._open, poolclass=sqlalchemy.NullPool)
+        self._held: dict[str, sqlite3.Connection] = {}
+        super().__init__(base_dir)
+
+    def dispose(self) -> None:
+        self._release()
+        super().dispose()
+
+    @contextlib.contextmanager
+    def _connect(self, shard: str) -> Iterator[sqlalchemy.Connection]:
+        with self._db_lock:
+            self._shard = shard
+            if shard not in self._initialized_dbs:
+                self._initdb(self._engine)
+                self._initialized_dbs.add(shard)
+            self._hold()
+            with self._engine.begin() as connection:
+                yield connection
+
+    def _open(self) -> sqlite3.Connection:
+        path = self.path_for_shard(self._shard)
+        connection = sqlite3.connect(path, timeout=SQLITE_BUSY_TIMEOUT_SECONDS, check_same_thread=False)
+        # With a write-ahead log, a power cut may then lose the last events but cannot damage the file.
+        connection.execute("PRAGMA synchronous = NORMAL")
+        return connection
+
+    def _hold(self) -> None:
+        """An idle connection puts the folding off. Not for long, since that is what wakes the UI's live log."""
+        if not self._held:
+            timer = threading.Timer(_BURST_SECONDS, self._release)
+            timer.daemon = True
+            timer.start()
+        if self._shard not in self._held:
+            self._held[self._shard] = self._open()
+            self._held[self._shard].execute("PRAGMA schema_version").fetchall()
+
+    def _release(self) -> None:
+        with self._db_lock:
+            while self._held:
+                self._held.popitem()[1].close()
