@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -30,6 +31,7 @@ class MySQL:
         self._pool = Pool(self._connect, connection.settings.max_connections)
         self._relations: dict[str, catalog.Relation] = {}
         self._is_mariadb = False
+        self._writing = threading.local()
 
     @cached_property
     def _address(self) -> address.Address:
@@ -39,6 +41,11 @@ class MySQL:
         link = Link(self._address, self._where)
         self._is_mariadb = link.server.is_mariadb
         return link
+
+    def _any_link(self) -> contextlib.AbstractContextManager[Link]:
+        """Inside a transaction its own link, since waiting for a second could take for ever."""
+        link: Link | None = getattr(self._writing, "link", None)
+        return contextlib.nullcontext(link) if link else self._pool.link()
 
     @property
     def location(self) -> str:
@@ -76,7 +83,7 @@ class MySQL:
             yield MySQLSnapshot(link, self._address.database)
 
     def table(self, name: str) -> Table:
-        with self._pool.link() as link:
+        with self._any_link() as link:
             relation = catalog.describe(link, name, self._address.database)
         self._relations[relation.name] = relation
         columns = tuple(
@@ -116,7 +123,7 @@ class MySQL:
             trials.append(f"EXPLAIN UPDATE {relation.sql} SET {', '.join(f'{name} = {name}' for name in names)}")
         if plan.deletes == "delete":
             trials.append(f"EXPLAIN DELETE FROM {relation.sql}")
-        with self._pool.link() as link:
+        with self._any_link() as link:
             for trial in trials:
                 needs = ", which needs CREATE TEMPORARY TABLES" * trial.startswith("CREATE")
                 link.run(trial, f"Writing to {relation.name}{needs}")
@@ -132,7 +139,11 @@ class MySQL:
             [(may_load,)] = link.rows("SELECT @@local_infile", self._where)
             link.run("START TRANSACTION READ WRITE", self._where)
             writers = [MySQLWriter(link, self._relations[plan.table.name], plan, bool(may_load)) for plan in plans]
-            yield writers
+            self._writing.link = link
+            try:
+                yield writers
+            finally:
+                self._writing.link = None
             for writer in writers:
                 writer.finish()
             link.run("COMMIT; DO RELEASE_ALL_LOCKS()", self._where)

@@ -11,7 +11,6 @@ from mantrix_assets.connectors.mysql import syntax
 from mantrix_assets.connectors.mysql.columns import DATES, MySQLColumn
 
 _SLICE_BYTES = 2**21
-_KEY_LIST_BYTES = 2**17
 _NUMBERS = ("integer", "decimal", "float", "bit", "year")
 _BINARY = ("binary", "opaque")
 
@@ -50,9 +49,11 @@ def tuples(
         yield len(texts), [piece[1:] for piece in _pieces(texts, size)]
 
 
-def key_conditions(columns: Sequence[MySQLColumn], batches: Iterable[pa.RecordBatch]) -> Iterator[str]:
+def key_conditions(
+    columns: Sequence[MySQLColumn], batches: Iterable[pa.RecordBatch], packet_bytes: int
+) -> Iterator[str]:
     """Conditions that between them match the rows with these keys."""
-    for _, lists in tuples(columns, batches, _KEY_LIST_BYTES):
+    for _, lists in tuples(columns, batches, min(_SLICE_BYTES, packet_bytes // 2)):
         for keys in lists:
             yield f"({syntax.names(column.name for column in columns)}) IN ({keys.decode()})"
 

@@ -92,7 +92,8 @@ class MySQLReader:
 
     def fetch(self, wanted: pa.Table) -> Iterator[Event]:
         if self.layout.key_is_enforced:
-            return self._events(literals.key_conditions(self._key, wanted.to_batches()))
+            keys = wanted.combine_chunks().to_batches()
+            return self._events(literals.key_conditions(self._key, keys, self._link.server.packet_bytes))
         # Any other key may have no index, so each query is a scan and takes as many rows as it can.
         step = min(_VERSIONS_PER_SCAN, self._link.server.packet_bytes // 32)
         versions = wanted[VERSION].unique().cast(pa.string())

@@ -25,8 +25,6 @@ from mantrix_assets.errors import MantrixError, TransientError
 # The server parses a few hundred rows a statement faster than it does thousands.
 _STATEMENT_BYTES = 2**16
 _ROW = "_mantrix_row"
-# To the first test, text is equal under its collation and zero is minus zero. The second rounds a FLOAT.
-_SAME = "{t} <=> {s} AND CAST({t} AS BINARY) <=> CAST({s} AS BINARY)"
 
 
 class MySQLWriter:
@@ -37,7 +35,6 @@ class MySQLWriter:
         self._compared = [relation.column(each.column.name) for each in plan.assignments if not each.is_stamp]
         self._key = [relation.column(name) for name in plan.key]
         self._own_keys = [key for key in relation.foreign_keys if ".".join(key.parent) == relation.name]
-        self._compares_spelling = not all(each.conversion.canonical for each in plan.assignments)
         self._orphans: dict[ForeignKey, int] = {}
 
     def fingerprint(self) -> None:
@@ -47,7 +44,7 @@ class MySQLWriter:
         return not self._link.rows(f"SELECT 1 FROM {self._relation.sql} LIMIT 1", self._where)
 
     def read(self, keys: pa.Table | None = None) -> Iterator[pa.RecordBatch]:
-        for condition in ["TRUE"] if keys is None else literals.key_conditions(self._key, keys.to_batches()):
+        for condition in ["TRUE"] if keys is None else self._matching(keys.combine_chunks().to_batches()):
             yield from select(self._link, self._compared, f"{self._relation.sql} WHERE {condition}", self._where)
 
     def respell(self, column: str, values: pa.Array) -> pa.Array:
@@ -67,7 +64,7 @@ class MySQLWriter:
 
     def delete(self, keys: Rows) -> int:
         deleted, blocked = 0, []
-        for condition in literals.key_conditions(self._key, keys.batches):
+        for condition in self._matching(keys.batches):
             rows = f"FROM {self._relation.sql} WHERE {condition}"
             try:
                 deleted += self._run(f"DELETE {rows}")
@@ -88,6 +85,9 @@ class MySQLWriter:
 
     def _run(self, sql: str) -> int:
         return self._link.run(sql, self._where)
+
+    def _matching(self, keys: Iterable[pa.RecordBatch]) -> Iterator[str]:
+        return literals.key_conditions(self._key, keys, self._link.server.packet_bytes)
 
     def _insert(self, rows: Rows) -> int:
         if not rows.count:
@@ -126,27 +126,23 @@ class MySQLWriter:
         return int(self._link.rows(sql, self._where)[0][0])
 
     def _update(self, rows: Rows) -> int:
-        updated = unchanged = 0
+        updated = 0
         for names, batches in itertools.groupby(rows.batches if rows.count else (), lambda b: b.schema.names):
             columns = [self._relation.column(name) for name in names]
             with self._stage(columns, batches) as stage:
-                pairs = f"{stage} STRAIGHT_JOIN {self._relation.sql} t ON "
-                pairs += " AND ".join(_pair(column, stage, "{t} = {s}") for column in self._key)
-                if self._compares_spelling:
-                    # An update fires triggers even if it changes nothing.
-                    same = [_pair(each, stage, _SAME) for each in columns if each in self._compared]
-                    unchanged += self._run(f"DELETE {stage} FROM {pairs} WHERE {' AND '.join(same)}")
-                updated += self._run(f"UPDATE {pairs} SET {self._assignments(stage, columns)}")
-        if updated + unchanged < rows.count:
+                pairs = f"{stage} s STRAIGHT_JOIN {self._relation.sql} t ON "
+                pairs += " AND ".join(_equal(column, "s") for column in self._key)
+                updated += self._run(f"UPDATE {pairs} SET {self._assignments(columns)}")
+        if updated < rows.count:
             raise TransientError(f"{self._where}: another session deleted rows that were being updated.")
         return updated
 
-    def _assignments(self, stage: str, columns: Sequence[MySQLColumn]) -> str:
+    def _assignments(self, columns: Sequence[MySQLColumn]) -> str:
         # Equal text keys may be spelled differently. Assigning a column to itself holds back its ON UPDATE.
         changed = [column for column in columns if column not in self._key or column.kind == "text"]
         held = [column for column in self._assigned if column not in columns and "on update" in column.extra]
-        assignments = [_pair(column, stage, "{t} = {s}") for column in changed or columns]
-        return ", ".join(assignments + [_pair(column, stage, "{t} = {t}") for column in held])
+        assignments = [_equal(column, "s") for column in changed or columns]
+        return ", ".join(assignments + [_equal(column, "t") for column in held])
 
     @contextlib.contextmanager
     def _stage(self, columns: Sequence[MySQLColumn], batches: Iterable[pa.RecordBatch]) -> Iterator[str]:
@@ -205,8 +201,8 @@ class MySQLWriter:
         return sum(self._link.run(script, self._where) for script in scripts)
 
 
-def _pair(column: MySQLColumn, stage: str, template: str) -> str:
-    return template.format(t=f"t.{syntax.name(column.name)}", s=f"{stage}.{syntax.name(column.name)}")
+def _equal(column: MySQLColumn, table: str) -> str:
+    return f"t.{syntax.name(column.name)} = {table}.{syntax.name(column.name)}"
 
 
 def stage_name(relation: Relation) -> str:
