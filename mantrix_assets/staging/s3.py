@@ -52,6 +52,9 @@ class S3Slot(Slot):
 
         self.create()
         _each(download, parts)
+        if hold := self._holds.get(self._pipeline):
+            # A part that the lock's next holder has replaced must not be reported as damage.
+            hold.lease.renew()
 
     def save(self, state: dict[str, Any], parts: Collection[str]) -> None:
         self._replace(sealed({"state": state, "parts": sorted(parts)}), set(parts))

@@ -16,5 +16,5 @@ def test_the_example_keeps_runs_in_postgresql(shop, app, warehouse, dagster_home
         (record,) = instance.get_run_records()
         assert record.dagster_run.is_success
         assert instance.get_latest_materialization_event(dg.AssetKey(["shop", "warehouse", "orders"]))
-    # The server is not in UTC, and a run's age decides whether it is taken to have died.
+    # The server is not in UTC.
     assert timedelta() <= datetime.now(UTC) - record.update_timestamp < timedelta(minutes=5)

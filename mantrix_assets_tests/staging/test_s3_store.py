@@ -204,6 +204,16 @@ def test_a_holder_that_does_not_yet_know_of_its_loss_is_stopped_by_the_store(mac
     assert objects.parts == (["a.parquet", "b.parquet"] if saves else ["a.parquet"])
 
 
+def test_a_former_holder_does_not_take_its_successors_changes_for_damage(machine):
+    for look in (lambda slot: slot.load(), lambda slot: slot.fetch(["a.parquet"])):
+        with locked(machine("one")) as former:
+            save(former, {"n": 1}, "a.parquet")
+            with taking_over(machine("two")) as slot:
+                save(slot, {"n": 2}, "b.parquet")
+            with pytest.raises(LockLostError):
+                look(former)
+
+
 def test_removals_that_arrive_late_spare_the_next_holders_parts(machine, objects):
     one, waiting = machine("one"), [machine("two")]
 
@@ -319,6 +329,7 @@ def test_a_store_that_ignores_a_condition_is_refused(imitation, location, enforc
     [
         (501, "NotImplemented", "does not enforce conditional writes", False),
         (503, "SlowDown", "not available (SlowDown)", True),
+        (404, "NoSuchBucket", "Create the bucket", False),
         (403, "AccessDenied", "refused PutObject (AccessDenied)", False),
     ],
 )
@@ -416,12 +427,13 @@ def test_a_part_that_only_a_cache_still_has_is_uploaded_again(synced, objects, m
 
 
 def test_a_run_that_loses_its_lock_in_mid_delivery_commits_nothing(synced, shop, warehouse, machine, monkeypatch):
-    monkeypatch.setattr("mantrix_assets.staging.lease.LEASE_SECONDS", 0.6)
     upsert, other = Delivery.upsert, machine("two")
 
     def overtaken(delivery, writer):
         with taking_over(other):
-            time.sleep(0.4)
+            pass
+        # As if this run had stood still for longer than its lease.
+        patch.setattr("mantrix_assets.staging.lease.LEASE_SECONDS", 0.001)
         upsert(delivery, writer)
 
     machine("one")
