@@ -53,6 +53,7 @@ VALUES = {
     r"enum('a','it''s','b,\\c','2','😀','')": ["'it''s'", r"'b,\\c'", "'2'", "'😀'", "''"],
     "set('x','y','z')": ["''", "'z,x'"],
     "json": ["'null'", """'"s"'""", r"""'{"k": [1, 2.5, "é\\n\\u0000"], "b": 18446744073709551615}'"""],
+    "vector(2)": ["string_to_vector('[1.5, -0.1]')"],
     "geometry": ["st_geomfromtext('linestring(0 0, 1 2)')", "st_geomfromtext('point(1 2)', 4326)"],
 }
 COLUMNS = ", ".join(f"c{number} {type}" for number, type in enumerate(VALUES))
@@ -98,7 +99,7 @@ def test_every_type_is_recognised_in_a_table_with_no_key(within, source, target)
 
 
 def test_every_type_can_be_a_key(project, source, target):
-    types = [type for type in VALUES if not any(word in type for word in ("text", "blob", "json", "geometry"))]
+    types = [type for type in VALUES if not any(word in type for word in ("text", "blob", "json", "geom", "vec"))]
     groups = [types[start : start + 16] for start in range(0, len(types), 16)]
     streams = {}
     for number, group in enumerate(groups):
@@ -277,6 +278,7 @@ UNFIT = [
     (r"'\x000102'::bytea", "binary(2)", "too long"),
     ("'😀'::text", "text character set utf8mb3", "utf8mb3 lacks"),
     ("'ł'::text", "text character set latin1", "latin1 lacks"),
+    ("chr(26209)", "text character set cp932", "cp932 lacks"),
     ("'1'::text", "enum('a','b')", "not among the labels"),
     ("'A'::text", "enum('a','b')", "not among the labels"),
     ("'a,3'::text", "set('a','b')", "not among the labels"),

@@ -250,6 +250,23 @@ def test_a_second_writer_waits_and_a_failed_one_leaves_nothing(opened, target):
     assert found == [True]
 
 
+@pytest.mark.parametrize("charset", ["utf8mb4", "utf8mb3", "latin1"])
+def test_many_composite_keys_are_found_through_the_index(opened, target, charset):
+    target.run(f"create table t (code varchar(9) character set {charset}, n int, v int, primary key (code, n))")
+    connector = opened(target.url)
+    plan = plan_for(connector, "t", code="VARCHAR", n="INTEGER", v="INTEGER")
+    codes, numbers = [f"é{n % 50}" for n in range(20_000)], list(range(20_000))
+
+    def scanned():
+        return sum(int(count) for _, count in target.rows("show global status like 'Handler_read%next'"))
+
+    with connector.transaction([plan]) as [writer]:
+        writer.upsert(rows(code=codes, n=numbers, v=numbers), NONE)
+        keys, before = pa.table({"code": codes[::10], "n": numbers[::10]}), scanned()
+        assert sum(map(len, writer.read(keys))) == writer.delete(Rows(2000, keys.to_batches())) == 2000
+        assert scanned() - before < 10_000
+
+
 def test_an_update_of_a_row_that_has_gone_is_tried_again(opened, target):
     target.run("create table t (id int primary key, v int)")
     connector = opened(target.url)

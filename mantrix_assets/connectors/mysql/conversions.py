@@ -15,6 +15,8 @@ _LONGEST_TIME = (838 * 3600 + 59 * 60 + 59) * 1_000_000
 _BEYOND_BMP = r"[\x{10000}-\x{10FFFF}]"
 _OUTSIDE_CHARSET = {
     **dict.fromkeys(("utf8mb3", "utf8", "ucs2"), _BEYOND_BMP),
+    # The server stores this one character as another, with no error.
+    "cp932": r"\x{6661}",
     "ascii": r"[^\x00-\x7F]",
     # MySQL's latin1 is Windows-1252, with the five unassigned bytes kept as control characters.
     "latin1": r"[^\x00-\x7F\xA0-\xFF\x81\x8D\x8F\x90\x9D€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]",  # noqa: RUF001

@@ -11,7 +11,7 @@ from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from socket import SHUT_RDWR
-from typing import Any
+from typing import Any, cast
 
 import pymysql
 from pymysql.constants import CLIENT, COMMAND, CR
@@ -46,7 +46,7 @@ class Server:
 
 class Link:
     def __init__(self, address: Address, where: str) -> None:
-        self._driver: Any = pymysql.Connection(
+        self._driver = cast(Any, pymysql.Connection)(
             host=address.host,
             port=address.port,
             unix_socket=address.socket,

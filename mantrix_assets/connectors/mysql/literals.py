@@ -40,10 +40,11 @@ def load_statement(table: str, columns: Sequence[MySQLColumn]) -> str:
 
 
 def tuples(
-    columns: Sequence[MySQLColumn], batches: Iterable[pa.RecordBatch], size: int
+    columns: Sequence[MySQLColumn], batches: Iterable[pa.RecordBatch], size: int, as_keys: bool = False
 ) -> Iterator[tuple[int, list[bytes]]]:
     """Counts of rows, and those rows as lists such as `(1,'a'),(2,'b')` of up to `size` bytes or one row."""
-    values = [f"coalesce({_literal(column, f'c{n}')}, 'NULL')" for n, column in enumerate(columns)]
+    literal = _key_literal if as_keys else _literal
+    values = [f"coalesce({literal(column, f'c{n}')}, 'NULL')" for n, column in enumerate(columns)]
     row = ", ',', ".join(values)
     for texts in _render(f"concat(',(', {row}, ')')", columns, batches):
         yield len(texts), [piece[1:] for piece in _pieces(texts, size)]
@@ -53,7 +54,7 @@ def key_conditions(
     columns: Sequence[MySQLColumn], batches: Iterable[pa.RecordBatch], packet_bytes: int
 ) -> Iterator[str]:
     """Conditions that between them match the rows with these keys."""
-    for _, lists in tuples(columns, batches, min(_SLICE_BYTES, packet_bytes // 2)):
+    for _, lists in tuples(columns, batches, min(_SLICE_BYTES, packet_bytes // 2), as_keys=True):
         for keys in lists:
             yield f"({syntax.names(column.name for column in columns)}) IN ({keys.decode()})"
 
@@ -97,6 +98,13 @@ def _literal(column: MySQLColumn, value: str) -> str:
         # A decimal is compared with text as a double.
         return f"'CAST(''' || {text} || ''' AS DECIMAL({column.precision},{column.scale}))'"
     return f"'{'x' * (column.kind in _BINARY)}''' || {text} || ''''"
+
+
+def _key_literal(column: MySQLColumn, value: str) -> str:
+    if column.charset in ("", "utf8mb4"):
+        return _literal(column, value)
+    # In a list of composite keys, MariaDB compares the bytes of a literal without converting them.
+    return f"'CONVERT(' || {_literal(column, value)} || ' USING {column.charset}) COLLATE {column.collation}'"
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import threading
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from datetime import datetime
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -125,7 +126,7 @@ class MySQLReader:
                 rest = self._rows(condition) + limit
                 yield from select(self._link, columns, rest, self._stream.name, **self._numbers)
 
-    def _row(self, selected: str, condition: str, where: str = "") -> list[bytes | int | None]:
+    def _row(self, selected: str, condition: str, where: str = "") -> list[Any]:
         with self._turn:
             sql = f"SELECT {selected} FROM {self._rows(condition)}"
             chunks = list(self._link.chunks(sql, where or self._stream.name))

@@ -44,7 +44,11 @@ class MySQLWriter:
         return not self._link.rows(f"SELECT 1 FROM {self._relation.sql} LIMIT 1", self._where)
 
     def read(self, keys: pa.Table | None = None) -> Iterator[pa.RecordBatch]:
-        for condition in ["TRUE"] if keys is None else self._matching(keys.combine_chunks().to_batches()):
+        conditions = ["TRUE"] if keys is None else list(self._matching(keys.combine_chunks().to_batches()))
+        if len(conditions) > 1 and any(column.collation for column in self._key):
+            # Two spellings of a key, in two queries, would return its row twice.
+            conditions = ["TRUE"]
+        for condition in conditions:
             yield from select(self._link, self._compared, f"{self._relation.sql} WHERE {condition}", self._where)
 
     def respell(self, column: str, values: pa.Array) -> pa.Array:
@@ -90,8 +94,6 @@ class MySQLWriter:
         return literals.key_conditions(self._key, keys, self._link.server.packet_bytes)
 
     def _insert(self, rows: Rows) -> int:
-        if not rows.count:
-            return 0
         if self._own_keys:
             return self._insert_in_any_order(rows.batches)
         return self._copy(self._relation.sql, self._assigned, rows.batches)
@@ -127,13 +129,13 @@ class MySQLWriter:
 
     def _update(self, rows: Rows) -> int:
         updated = 0
-        for names, batches in itertools.groupby(rows.batches if rows.count else (), lambda b: b.schema.names):
+        for names, batches in itertools.groupby(rows.batches, lambda b: b.schema.names):
             columns = [self._relation.column(name) for name in names]
             with self._stage(columns, batches) as stage:
                 pairs = f"{stage} s STRAIGHT_JOIN {self._relation.sql} t ON "
                 pairs += " AND ".join(_equal(column, "s") for column in self._key)
                 updated += self._run(f"UPDATE {pairs} SET {self._assignments(columns)}")
-        if updated < rows.count:
+        if updated < (rows.count or 0):
             raise TransientError(f"{self._where}: another session deleted rows that were being updated.")
         return updated
 
