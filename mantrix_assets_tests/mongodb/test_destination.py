@@ -367,3 +367,14 @@ def test_a_unique_value_can_pass_from_a_deleted_row_to_a_new_one(deliver, app, t
     app.run("update items set id = 2")
     project.run()
     assert items(target) == [{"id": 2, "handle": "kit"}]
+
+
+def test_a_change_of_scale_rewrites_no_equal_number(within_mongo, source, target):
+    source["items"].insert_many({"_id": n, "price": Decimal128(text)} for n, text in enumerate(["60", "-7", "0"]))
+    target.db.create_collection("items")
+    load(within_mongo, source, f"{target.name}.items", sql="select _id, price * 2 as price from {items}")
+    within_mongo.run()
+    for text, written in (("1.25", "2.50"), ("1.2", "2.4"), ("1", "2")):
+        source["items"].update_one({"_id": 2}, {"$set": {"price": Decimal128(text)}})
+        assert counts(within_mongo.run()) == (0, 1, 0)
+        assert [str(each["price"]) for each in target.documents("items")] == ["120", "-14", written]

@@ -25,6 +25,8 @@ class Target:
     conversion: Conversion
     writes_nulls: bool = True
     """False to leave a NULL's field out, as the documents that it came from did."""
+    scale: int | None = None
+    """The digits after the point that every decimal is given, where they are not the source's own."""
 
 
 def target(field: Field) -> Target:
@@ -67,8 +69,9 @@ def _by_type(field: Field) -> Target:
             text = f"{digits} || CASE WHEN TRY_CAST({value} AS BIGINT) IS NULL THEN '' ELSE chr(9) END"
             return Target(None, Conversion(text, "VARCHAR", _too_long(digits), lossless=True, canonical=False))
         case "decimal":
-            precision = dict(duckdb.sqltype(field.type).children)["precision"]
-            return _decimal(own_text or assign(field, "VARCHAR", "decimal").sql, may_overflow=int(str(precision)) > 34)
+            precision, scale = (int(str(digits)) for _, digits in duckdb.sqltype(field.type).children)
+            found = _decimal(own_text or assign(field, "VARCHAR", "decimal").sql, may_overflow=precision > 34)
+            return found if own_text else replace(found, scale=scale)
         case "float":
             return Target(Kind.double, assign(field, "DOUBLE", "double"))
         case "date" | "timestamp":

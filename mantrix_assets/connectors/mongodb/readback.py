@@ -5,9 +5,11 @@ from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from bson import Decimal128
 
 from mantrix_assets.connectors.mongodb.columns import stored_type
+from mantrix_assets.connectors.mongodb.conversion import Target
 from mantrix_assets.connectors.mongodb.elements import BSON_KIND, Kind, scatter
 from mantrix_assets.connectors.mongodb.pages import Page
 
@@ -28,7 +30,8 @@ _UNLIKE_ANY: dict[Kind, Any] = {
 _UNLIKE_ANY_TEXT = secrets.token_hex()
 
 
-def read_back(page: Page, name: str, scalar: Kind | None, is_key: bool) -> pa.Array:
+def read_back(page: Page, name: str, target: Target, is_key: bool) -> pa.Array:
+    scalar = target.scalar
     if scalar is None:
         return page.column(name, None)
     form, parts = _FORMS.get(scalar) or stored_type(scalar), []
@@ -52,7 +55,18 @@ def read_back(page: Page, name: str, scalar: Kind | None, is_key: bool) -> pa.Ar
                 )
             values = pa.array(numbers, form)
         parts.append((elements.owner, values))
-    return scatter(parts, page.size, form)
+    found = scatter(parts, page.size, form)
+    return found if target.scale is None else _at_scale(found, target.scale)
+
+
+def _at_scale(texts: pa.Array, scale: int) -> pa.Array:
+    """A scale that is sized from the stream changes with it, and that is no reason to write 6.00 over 6."""
+    fraction = rf"\.\d{{{scale}}}" if scale else ""
+    if pc.all(pc.match_substring_regex(texts, rf"^-?\d+{fraction}$"), min_count=0).as_py():
+        return texts
+    pointed = pc.replace_substring_regex(texts, r"^(-?\d+)$", r"\1.")
+    padded = pc.replace_substring_regex(pointed, r"(\.\d*)$", r"\1" + "0" * scale)
+    return pc.replace_substring_regex(padded, rf"({fraction})0*$" if scale else r"(\b)\.0*$", r"\1")
 
 
 def _same_number(value: Decimal128 | float, scalar: Kind) -> float | str | None:

@@ -57,16 +57,16 @@ class MongoWriter:
             replies = aggregate(self._client, self._collection, pipeline, {"collation": self._index.collation})
             for page in pages(self._name, replies, len(names)):
                 yield pa.record_batch(
-                    {name: read_back(page, name, self._targets[name].scalar, name in self._key) for name in names}
+                    {name: read_back(page, name, self._targets[name], name in self._key) for name in names}
                 )
 
     def respell(self, column: str, values: pa.Array) -> pa.Array:
-        scalar = self._targets[column].scalar
+        wanted = self._targets[column]
         spelled = [pa.nulls(0, pa.string())]
         for batch in pa.table({column: values}).to_batches(_ROWS_AT_ONCE):
             if len(batch):
-                buffer = Buffer(b"".join(documents([encode(column, batch[column], scalar)]).to_pylist()))
-                spelled.append(read_back(Page(self._name, buffer, buffer.documents), column, scalar, False))
+                buffer = Buffer(b"".join(documents([encode(column, batch[column], wanted.scalar)]).to_pylist()))
+                spelled.append(read_back(Page(self._name, buffer, buffer.documents), column, wanted, False))
         return pa.concat_arrays(spelled)
 
     def upsert(self, inserts: Rows, updates: Rows) -> tuple[int, int]:
