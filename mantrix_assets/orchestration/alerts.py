@@ -83,7 +83,9 @@ def _finished(instance: dg.DagsterInstance, watch: _Watch) -> Iterator[RunRecord
 
 def _note_run(project: Project, watch: _Watch, record: RunRecord) -> Iterator[str]:
     report, results = record.report, results_of(record.report.result)
-    failed = {path: f"{path}: {each.error}" for path, each in results.items() if each.error}
+    # Another pipeline's stream would never be seen to recover here, and the model that reads it has failed too.
+    own = {path: each for path, each in results.items() if each.pipeline == report.pipeline}
+    failed = {path: f"{path}: {each.error}" for path, each in own.items() if each.error}
     failed |= {_STEP: report.error} if report.error else {}
     removed = {path for path in watch.failing.get(report.pipeline, ()) if not _exists(project, path)}
     succeeded = {*results, *removed, _STEP} - set(report.withheld) if not report.error else set()

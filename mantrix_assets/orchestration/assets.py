@@ -1,7 +1,7 @@
 """A pipeline as one subsettable step, which reports each stream and model as its own asset."""
 
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 import dagster as dg
 
@@ -14,15 +14,13 @@ from mantrix_assets.orchestration.step import Observer, Step, SyncConfig
 from mantrix_assets.project.project import Project, Target
 from mantrix_assets.sync.results import RunResult
 
-Named = TypeVar("Named")
-
 
 def pipeline_assets(project: Project, plan: Plan, observer: Observer | None = None) -> dg.AssetsDefinition:
     # `multi_asset` would name outputs after their keys, and a model `api_keys` clashes with the check `keys` of `api`.
     upstream = sorted({dep.asset_key for spec in plan.specs.values() for dep in spec.deps})
-    inputs = _numbered("in", ((key.path[-1], key) for key in upstream))
-    outputs = _numbered("asset", ((key.path[-1], key) for key in plan.specs))
-    checks = _numbered("check", ((check.name, check) for check in plan.checks))
+    inputs = {f"in_{_port(key)}": key for key in upstream}
+    outputs = {_port(key): key for key in plan.specs}
+    checks = {_port(check.key): check for check in plan.checks}
 
     @dg.op(
         name=step_name(plan.pipeline.name),
@@ -58,8 +56,8 @@ def broken_pipeline_asset(name: str, error: ProjectError) -> dg.AssetsDefinition
     return broken
 
 
-def _numbered(kind: str, things: Iterable[tuple[str, Named]]) -> dict[str, Named]:
-    return {f"{kind}_{number}_{identifier(name)}": thing for number, (name, thing) in enumerate(things, 1)}
+def _port(key: dg.AssetKey | dg.AssetCheckKey) -> str:
+    return identifier(key.to_user_string())
 
 
 def _sync(
@@ -93,7 +91,10 @@ def _check_results(
     for model in (each for each in result.models if each.path in keys):
         for check in {each.name: each for each in model.checks}.values():
             if dg.AssetCheckKey(keys[model.path], check.name) in selected:
-                facts = {"problem": check.problem, "failing_rows": check.failing_rows} if check.problem else {}
+                facts: dict[str, Any] = {"problem": check.problem, "failing_rows": check.failing_rows}
                 yield dg.AssetCheckResult(
-                    asset_key=keys[model.path], check_name=check.name, passed=not check.problem, metadata=facts
+                    asset_key=keys[model.path],
+                    check_name=check.name,
+                    passed=not check.problem,
+                    metadata=facts if check.problem else {},
                 )

@@ -33,16 +33,12 @@ class RunRecord:
 def run_records(instance: dg.DagsterInstance, pipeline: str | None = None, limit: int = 20) -> list[RunRecord]:
     """Newest first."""
     records: list[RunRecord] = []
-    for run in find_runs(instance, pipeline, limit):
+    tags = {pipeline_tag(pipeline): _STAGES} if pipeline else {TRIGGER_TAG: _TRIGGERS}
+    for run in instance.get_run_records(dg.RunsFilter(tags=tags), limit):
         records += [each for each in records_of(instance, run) if pipeline in (None, each.report.pipeline)]
         if len(records) >= limit:
             break
     return records[:limit]
-
-
-def find_runs(instance: dg.DagsterInstance, pipeline: str | None, limit: int | None) -> list[dg.RunRecord]:
-    tags = {pipeline_tag(pipeline): _STAGES} if pipeline else {TRIGGER_TAG: _TRIGGERS}
-    return list(instance.get_run_records(dg.RunsFilter(tags=tags), limit))
 
 
 def records_of(instance: dg.DagsterInstance, stored: dg.RunRecord) -> list[RunRecord]:
@@ -62,7 +58,10 @@ def records_of(instance: dg.DagsterInstance, stored: dg.RunRecord) -> list[RunRe
     for pipeline, stage in stages.items():
         report = reports.get(pipeline) or Report(pipeline)
         status: Literal["queued", "running"] | Verdict
-        if pipeline in reports and stage != "running":
+        if report.interrupted and run.is_failure and trigger_of(run) != "manual":
+            # No one asked for it: its process was told to stop, as when a container is evicted.
+            status, report.error = "failure", failure
+        elif pipeline in reports and stage != "running":
             status = report.status
         elif not run.is_finished and not is_lost(instance, run):
             status = "running" if stage == "running" else "queued"

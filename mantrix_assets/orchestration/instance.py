@@ -45,7 +45,9 @@ def serve_ui(project: Project, port: int = 3000) -> NoReturn:
     environment = os.environ | {"MANTRIX_PROJECT": str(project.folder), "DAGSTER_DISABLE_TELEMETRY": "1"}
     if home := _home(project):
         environment["DAGSTER_HOME"] = str(home)
-    arguments = ["-m", "dagster", "dev", "-m", "mantrix_assets", "--host", _HOST, "--port", str(port)]
+    # Its successor, `dg dev`, needs a project laid out for `dg`.
+    quiet = ["-W", "ignore:Function `dev_command` is superseded"]
+    arguments = [*quiet, "-m", "dagster", "dev", "-m", "mantrix_assets", "--host", _HOST, "--port", str(port)]
     sys.stdout.flush()
     os.execve(sys.executable, [sys.executable, *arguments], environment)
 

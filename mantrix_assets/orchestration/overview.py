@@ -1,6 +1,7 @@
 """The actions that need Dagster's history, for the command and for the UI's jobs alike."""
 
 import contextlib
+import functools
 from datetime import datetime
 
 import dagster as dg
@@ -24,18 +25,19 @@ _MOST_NAMED = 3
 
 
 def activity_of(project: Project, instance: dg.DagsterInstance | None = None) -> ActivityOf:
+    # It holds no connection between questions, so there is nothing to close.
+    opened = functools.cache(lambda: instance or open_instance(project))
+
     def activity(pipeline: Pipeline) -> Activity:
-        with _using(project, instance) as opened:
-            last = history.run_records(opened, pipeline.name, 1)
-            upcoming = None
-            # Validation reports a cron string that names no time.
-            with contextlib.suppress(ValueError):
-                upcoming = history.next_scheduled_run(opened, pipeline)
-            return Activity(
-                f"{last[0].status}, {_time(last[0].started_at)}" if last else "",
-                _time(upcoming) if upcoming else "",
-                history.has_manual_success(opened, pipeline.name),
-            )
+        last, upcoming = history.run_records(opened(), pipeline.name, 1), None
+        # Validation reports a cron string that names no time.
+        with contextlib.suppress(ValueError):
+            upcoming = history.next_scheduled_run(opened(), pipeline)
+        return Activity(
+            f"{last[0].status}, {_time(last[0].started_at)}" if last else "",
+            _time(upcoming) if upcoming else "",
+            history.has_manual_success(opened(), pipeline.name),
+        )
 
     return activity
 
@@ -66,7 +68,7 @@ def runs(
 ) -> Outcome:
     """The latest runs of the target's pipeline, or all about the one run whose id starts with `run_id`."""
     pipeline = _pipeline_of(target)
-    with _using(project, instance) as opened:
+    with contextlib.nullcontext(instance) if instance else open_instance(project) as opened:
         if not run_id:
             records = history.run_records(opened, pipeline, max(limit, 1))
         elif found := [each for each in opened.get_run_ids() if each.startswith(run_id)]:
@@ -86,12 +88,6 @@ def runs(
 
 def run_outcome(result: RunResult) -> Outcome:
     return Report("", result=result).outcome()
-
-
-def _using(
-    project: Project, instance: dg.DagsterInstance | None
-) -> contextlib.AbstractContextManager[dg.DagsterInstance]:
-    return contextlib.nullcontext(instance) if instance else open_instance(project)
 
 
 def _pipeline_of(target: str) -> str | None:

@@ -36,11 +36,18 @@ class _EventLog(SqliteEventLogStorage):
         self._shard = ""
         self._engine = sqlalchemy.create_engine("sqlite://", creator=self._open, poolclass=sqlalchemy.NullPool)
         self._held: dict[str, sqlite3.Connection] = {}
+        self._tables: set[str] = set()
         super().__init__(base_dir)
 
     def dispose(self) -> None:
         self._release()
         super().dispose()
+
+    def has_table(self, table_name: str) -> bool:
+        # Dagster asks for each asset, and tables are only ever added.
+        if table_name not in self._tables and super().has_table(table_name):
+            self._tables.add(table_name)
+        return table_name in self._tables
 
     @contextlib.contextmanager
     def _connect(self, shard: str) -> Iterator[sqlalchemy.Connection]:

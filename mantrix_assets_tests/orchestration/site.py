@@ -1,5 +1,8 @@
 """A small shop with a Dagster instance, driven in this process."""
 
+import re
+from pathlib import Path
+
 import dagster as dg
 import duckdb
 
@@ -9,6 +12,7 @@ from mantrix_assets.orchestration.instance import open_instance
 from mantrix_assets.orchestration.launch import run_target
 from mantrix_assets.project.project import Project
 
+MANUAL = (Path(__file__).parents[2] / "docs/dagster.md").read_text()
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 STREAMS = {"main.orders": {"sync": "incremental", "cursor": "updated_at"}, "main.customers": {}}
 MODELS = {
@@ -125,3 +129,8 @@ def checked(done):
 def failure(done):
     assert not done.success
     return "\n".join(event.step_failure_data.error.message for event in done.get_step_failure_events())
+
+
+def example(holding):
+    (found,) = (block for block in re.findall(r"```\w+\n(.*?)```", MANUAL, re.S) if holding in block)
+    return found

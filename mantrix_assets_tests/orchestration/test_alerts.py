@@ -1,3 +1,4 @@
+import signal
 import traceback
 
 import dagster as dg
@@ -68,3 +69,11 @@ def test_an_alert_that_cannot_be_posted_is_kept_and_its_error_hides_the_url(site
     monkeypatch.setenv("ALERT_URL", slack.url)
     slack.status = 200
     assert "unknown key 'typo'" in slack.news()
+
+
+def test_an_interruption_is_a_failure_unless_someone_started_the_run(site, slack, monkeypatch):
+    monkeypatch.setattr("mantrix_assets.sync.run.run", lambda *target, **options: signal.raise_signal(signal.SIGINT))
+    site.launch("mantrix_sync_shop")
+    assert slack.news() == ""
+    site.launch("mantrix_sync_shop", tags={"dagster/schedule_name": "nightly"})
+    assert slack.news().startswith("Pipeline shop failed in schedule run")

@@ -1,7 +1,8 @@
 import dagster as dg
 import pytest
+import yaml
 
-from mantrix_assets_tests.orchestration.site import MODELS, NAMES, STREAMS, checked, failure, materialized
+from mantrix_assets_tests.orchestration.site import MODELS, NAMES, STREAMS, checked, example, failure, materialized
 
 ALL = [
     "shop/raw/main__orders",
@@ -101,7 +102,7 @@ def test_checks_alone_write_nothing(site):
 def test_force_is_run_config(site):
     site.sql("warehouse", "insert into revenue values ('older', 1)")
     assert "force: true" in failure(site.materialize())
-    assert site.materialize(config={"ops": {"mantrix_pipeline_shop": {"config": {"force": True}}}}).success
+    assert site.materialize(config=yaml.safe_load(example("force"))).success
     assert site.revenue() == {"north": 30, "south": 5}
 
 

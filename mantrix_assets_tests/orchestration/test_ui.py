@@ -10,7 +10,9 @@ import time
 
 import pytest
 import requests
+from dagster_graphql import DagsterGraphQLClient
 
+from mantrix_assets.staging.store import open_store
 from mantrix_assets_tests.harness import Harness
 from mantrix_assets_tests.orchestration.site import NAMES, STREAMS, Site
 from mantrix_assets_tests.orchestration.webhook import webhook
@@ -147,6 +149,18 @@ def finished(site, pipeline):
 
     (record,) = eventually(first)
     return record.trigger, record.status
+
+
+def test_a_run_that_waits_for_another_says_so_and_can_be_cancelled(served):
+    client = DagsterGraphQLClient(served.url.removeprefix("http://"), timeout=PATIENCE)
+    with open_store(served.project.staging).lock("shop", lambda: None):
+        run_id = client.submit_job_execution("mantrix_sync_shop")
+        eventually(lambda: any("waiting for another run" in line for line in served.log(run_id)))
+        assert served.records("shop")[0].status == "running"
+        client.terminate_run(run_id)
+        eventually(lambda: served.instance.get_run_by_id(run_id).is_finished)
+    assert served.records("shop")[0].status == "cancelled"
+    assert not served.files.attempt("shop/warehouse/orders").errors
 
 
 def test_the_daemon_fires_a_schedule_and_the_sensors(served):
