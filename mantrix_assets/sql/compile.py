@@ -12,7 +12,7 @@ from mantrix_assets.project.pipeline import Model
 from mantrix_assets.project.pipelines import RAW
 from mantrix_assets.project.project import Project
 from mantrix_assets.project.revisions import Revision
-from mantrix_assets.sql.templates import render
+from mantrix_assets.sql.templates import pointing_at, render
 from mantrix_assets.sql.tree import TableName, Tree
 
 THIS: TableName = ("checked", "this")
@@ -47,19 +47,29 @@ def compile_sql(
         return f"{model_table(name, refs[name])[0]}.{quoting.name(name)}"
 
     sql = render(draft, label, {"source": source} | ({"ref": ref} if revision_of else {"this": ".".join(THIS)}))
-    tree = Tree(sql, label)
+    dialect = model.declared.dialect
     models = {model_table(name, number) for name, number in refs.items()} if revision_of else {THIS}
     pipelines = {stream_table(name, "")[0]: name for name in (RAW, *project.pipeline_names)}
     del pipelines[stream_table(model.pipeline.name, "")[0]]
     sources = set()
-    for (schema, table), node in tree.tables.items():
-        if (schema, table) in models:
-            continue
-        try:
-            if schema not in pipelines:
-                raise ProjectError(f"{schema}.{table} is not a table here. Write raw.{schema}__{table}.")
-            sources.add(find(pipelines[schema], node["table_name"]))
-        except ProjectError as error:
-            raise tree.error(node, str(error)) from None
-    dialect = model.declared.dialect
+    with pointing_at(draft, sql, label):
+        for (schema, table), line in _tables(sql, dialect, label).items():
+            if (schema, table.lower()) in models:
+                continue
+            try:
+                if schema not in pipelines:
+                    raise ProjectError(f"{schema}.{table} is not a table here. Write raw.{schema}__{table}.")
+                sources.add(find(pipelines[schema], table))
+            except ProjectError as error:
+                raise ProjectError(f"{label}:{line}: {error}") from None
     return Revision(0, sql, draft.rstrip(), dialect, tuple(sorted(sources)), dict(sorted(refs.items())))
+
+
+def _tables(sql: str, dialect: str, label: str) -> dict[tuple[str, str], int]:
+    if dialect == "postgres":
+        # Importing sqlglot takes longer than a small run.
+        from mantrix_assets.sql.postgres.parsing import tables
+
+        return tables(sql, label)
+    tree = Tree(sql, label)
+    return {(schema, node["table_name"]): tree.line(node) for (schema, _), node in tree.tables.items()}

@@ -3,6 +3,7 @@
 Where the tree leaves doubt, a column counts as computed with and has no origin.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -43,6 +44,8 @@ class Lineage:
         """`views` come after those that they read."""
         self.used: set[Origin] = set()
         self.named_hidden: set[Origin] = set()
+        self.reads_fields = False
+        """A dotted name may take a field out of a column."""
         self.stamps: set[int] = set()
         """The `id` of each node that is a bare now() in a select list."""
         self.tables = dict(streams)
@@ -79,9 +82,8 @@ class Lineage:
         outputs: list[Output] = []
         for item in node["select_list"]:
             outputs += self._item(item, ctes, scope)
-            if item.get("alias"):
-                scope.aliases.append(outputs[-1])
-        scope.aliases = visible = [each for each in outputs if not each.hidden]
+            scope.aliases = [each for each in outputs if not each.hidden]
+        visible = scope.aliases
         modifiers = node.get("modifiers", [])
         ordinals = [*node.get("group_expressions", ())]
         ordinals += [order["expression"] for each in modifiers for order in each.get("orders", ())]
@@ -105,7 +107,7 @@ class Lineage:
             return self._star(item, ctes, scope)
         if item["class"] == "COLUMN_REF" and len(found := self._lookup(names, scope)) == 1:
             return [Output(alias or names[-1], found[0].origin)]
-        if (".".join(names).lower() or function_name(item)) in LOAD_STAMPS:
+        if [name.lower() for name in names] == ["current_timestamp"] or function_name(item) in LOAD_STAMPS:
             self.stamps.add(id(item))
             return [Output(alias, STAMP)]
         self._expression(item, ctes, scope)
@@ -115,15 +117,19 @@ class Lineage:
     def _star(self, star: Node, ctes: _Ctes, scope: _Scope) -> list[Output]:
         columns = scope.columns
         if relation := star.get("relation_name"):
-            columns = self._table(relation, scope) or self._computed(self._lookup([relation], scope))
+            columns = self._table(relation, scope) or self._fields(relation, ctes, scope)
         excluded = [found for name in star.get("exclude_list", ()) for found in self._named(name, columns)]
         for entry in star.get("qualified_exclude_list", ()):
             excluded += self._named(entry["column"], self._table(entry["table"], scope))
         gone = {(each.name, each.origin) for each in excluded}
-        columns = [each for each in columns if (each.name, each.origin) not in gone]
+        kept = [each for each in columns if (each.name, each.origin) not in gone]
+        if len(kept) + len(excluded) != len(columns):
+            kept = [*self._computed(columns), Output(None)]
+        columns = kept
         for entry in star.get("replace_list", ()):
-            self._named(entry["key"], columns)
             self._expression(entry["value"], ctes, scope)
+            if len(self._named(entry["key"], columns)) > 1:
+                columns = [*self._computed(columns), Output(None)]
             columns = [Output(each.name) if each.is_called(entry["key"]) else each for each in columns]
         for entry in star.get("rename_list", ()):
             old = entry["key"]["column"]
@@ -132,16 +138,24 @@ class Lineage:
             columns = [Output(entry["value"], each.origin) if each.is_called(old) else each for each in columns]
         return columns
 
+    def _fields(self, name: str, ctes: _Ctes, scope: _Scope) -> list[Output]:
+        self._expression({"column_names": [name]}, ctes, scope)
+        return [Output(None)]
+
     def _from(self, node: Node, ctes: _Ctes, scope: _Scope) -> list[Output]:
-        alias = node.get("alias", "")
+        alias, earlier = node.get("alias", ""), len(scope.tables)
         if node["type"] == "JOIN":
             columns = self._join(node, ctes, scope)
+            if alias:
+                del scope.tables[earlier:]
         elif node["type"] == "BASE_TABLE":
             path = table_path(node)
             columns = ctes.get(path[0], []) if len(path) == 1 else self.tables[path[0], path[1]]
             alias = alias or path[-1]
         elif node["type"] == "SUBQUERY":
             columns = self._query(node["subquery"]["node"], ctes, scope)
+            unnamed = sum(name.startswith("unnamed_subquery") for name, _ in scope.tables)
+            alias = alias or f"unnamed_subquery{unnamed + 1 if unnamed else ''}"
         elif node["type"] == "EMPTY":
             columns = []
         else:
@@ -153,8 +167,22 @@ class Lineage:
         if names := node.get("column_name_alias"):
             columns = self._computed(columns, names)
         if alias or node["type"] != "JOIN":
+            columns = self._distinct(columns)
             scope.tables.append((alias.lower(), columns))
         return columns
+
+    def _distinct(self, columns: list[Output]) -> list[Output]:
+        """DuckDB gives repeated names a suffix, which may displace another name."""
+        names = [each.name.lower() for each in columns if each.name and not each.hidden]
+        repeated = tuple(name for name, count in Counter(names).items() if count > 1)
+        if not repeated and all(each.name for each in columns):
+            return columns
+        # A column whose name is not known may repeat any other.
+        doubtful = repeated if len(names) == sum(not each.hidden for each in columns) else ("",)
+        return [
+            self._computed([each])[0] if not each.hidden and (each.name or "").lower().startswith(doubtful) else each
+            for each in columns
+        ]
 
     def _join(self, node: Node, ctes: _Ctes, scope: _Scope) -> list[Output]:
         left = self._from(node["left"], ctes, scope)
@@ -192,7 +220,11 @@ class Lineage:
         current: _Scope | None = scope
         while names and current:
             found = [each for size in range(len(names)) for each in self._lookup(names[: size + 1], current)]
-            whole_row = self._table(names[0], current) if len(names) == 1 and not found else []
+            whole_row = [] if found else self._table(names[-1], current)
+            self.reads_fields |= any(
+                self._lookup(names[:size], current) or any(each.is_called(names[0]) for each in current.aliases)
+                for size in range(1, len(names))
+            )
             self._use([*found, *whole_row, *(each for each in current.aliases if each.is_called(names[0]))])
             current = None if found and len(names) == 1 else current.outer
         for child in children(node):

@@ -4,7 +4,8 @@ import contextlib
 import re
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import duckdb
 
@@ -12,11 +13,16 @@ from mantrix_assets import quoting
 from mantrix_assets.connectors.assignment import family
 from mantrix_assets.connectors.destination import Field
 from mantrix_assets.errors import MantrixError, ProjectError
+from mantrix_assets.sql import decimals, habits, macros
 from mantrix_assets.sql.lineage import STAMP, Lineage, Origin, Output
 from mantrix_assets.sql.normalise import Input, RawColumn, normalise
+from mantrix_assets.sql.templates import pointing_at
 from mantrix_assets.sql.traits import traits_of
-from mantrix_assets.sql.tree import TableName, Tree
+from mantrix_assets.sql.tree import TableName, Tree, function_name
 from mantrix_assets.staging.session import Cursor, Session
+
+if TYPE_CHECKING:
+    from mantrix_assets.sql.postgres.values import Type
 
 OUTPUT = "main.output"
 """The view that `Field.sql` selects from."""
@@ -28,6 +34,8 @@ class Statement:
     dialect: str
     label: str
     """The file that errors point at."""
+    draft: str = ""
+    """That file's text, where `sql` was rendered from it."""
 
 
 class BoundModel:
@@ -48,15 +56,21 @@ class BoundModel:
         self._catalog = f"model_{uuid.uuid4().hex}"
         self._session = session
         self.cursor: Cursor = session.cursor()
-        self._trees = {name: Tree(statement.sql, statement.label) for name, statement in statements.items()}
-        self._name, self._tree = list(self._trees.items())[-1]
-        self.label = self._tree.label
-        self._raw = {
-            (table, column.name): column
-            for table, source in inputs.items()
-            for column in normalise(self.cursor, source)
-        }
+        self._statements = statements
+        self._name = list(statements)[-1]
+        self.label = statements[self._name].label
+        self._trees: dict[TableName, Tree] = {}
+        self._translated: dict[TableName, list[tuple[str, Type]]] = {}
         try:
+            self._raw = {
+                (table, column.name): column
+                for table, source in inputs.items()
+                for column in normalise(self.cursor, source)
+            }
+            self._unsized = {origin for origin, raw in self._raw.items() if raw.is_unsized}
+            for name, statement in statements.items():
+                with self._locating(name):
+                    self._trees[name] = self._read(name, statement)
             with self.explaining():
                 self._bind()
         except BaseException:
@@ -88,8 +102,7 @@ class BoundModel:
     def read_from(self, rows: str | None) -> None:
         """Evaluates the model over only some rows of its only stream, or over all rows again."""
         for table, source in self.inputs.items():
-            view = f"SELECT {self._projection(table)} FROM {rows or source.mirror.rows}"
-            self.cursor.run(f"CREATE OR REPLACE VIEW {quoting.name(*table)} AS {view}")
+            self._create_stream(table, rows or source.mirror.rows)
 
     @contextlib.contextmanager
     def explaining(self, label: str | None = None) -> Iterator[None]:
@@ -111,6 +124,38 @@ class BoundModel:
             self.cursor.run(f"USE memory; DETACH {self._catalog}")
         self.cursor.close()
 
+    @contextlib.contextmanager
+    def _locating(self, name: TableName) -> Iterator[None]:
+        statement = self._statements[name]
+        with pointing_at(statement.draft, statement.sql, statement.label), self.explaining(statement.label):
+            yield
+
+    def _read(self, name: TableName, statement: Statement) -> Tree:
+        if statement.dialect != "postgres":
+            return habits.with_habits(Tree(statement.sql, statement.label))
+        # Importing sqlglot takes longer than a small run.
+        from mantrix_assets.sql.postgres.queries import translate_model
+
+        sql, self._translated[name] = translate_model(statement.sql, statement.label, self._postgres_columns)
+        return Tree(sql, statement.label)
+
+    def _postgres_columns(self, table: TableName) -> list[tuple[str, "Type"]]:
+        from mantrix_assets.sql.postgres.values import Type, type_of
+
+        if table in self._translated:
+            return self._translated[table]
+        if table in self._statements:
+            names = list(self._statements)
+            earlier = {name: self._statements[name] for name in names[: names.index(table) + 1]}
+            with contextlib.closing(BoundModel(self._session, earlier, self.inputs)) as model:
+                return [(field.name, type_of(field.type, field.origin, loose=True)) for field in model.fields]
+        columns = []
+        for origin in (origin for origin in self._raw if origin[0] == table):
+            raw = self._raw[origin] = self._raw[origin].sized(self.cursor, self.inputs[table].mirror.rows)
+            type = type_of(raw.type, None if raw.cast else raw.column, origin in self._unsized and not raw.cast)
+            columns.append((raw.name, type if raw.column else Type("excluded")))
+        return columns
+
     def _bind(self) -> None:
         self._shown = {origin for origin, raw in self._raw.items() if raw.column}
         lineage = self._trace()
@@ -121,13 +166,16 @@ class BoundModel:
         self._used = lineage.used
         used = [self._raw[origin] for origin in self._used - {STAMP}]
         floats = any(family(raw.cast or raw.column.type) == "float" for raw in used if raw.column)
-        self.traits = traits_of(self._trees.values(), () if STAMP in self._used else lineage.stamps, floats)
+        self.traits = traits_of(
+            self._trees.values(), () if STAMP in self._used else lineage.stamps, floats, len(self.inputs)
+        )
         if self.traits.order_sensitive:
             self.cursor.close()
             self.cursor = self._session.cursor(ordered=True)
         schemas = {quoting.name(schema) for schema, _ in (*self.inputs, *self._trees)}
         self.cursor.run(f"ATTACH ':memory:' AS {self._catalog}; USE {self._catalog}")
         self.cursor.run("; ".join(f"CREATE SCHEMA {schema}" for schema in schemas))
+        self._create_habits(lineage)
         passed = {each.origin for each in outputs if each.origin}
         columns = self._define(passed)
         if len(columns) != len(outputs) or any(
@@ -137,10 +185,23 @@ class BoundModel:
             # Something such as COLUMNS() changed the width, so no output can be traced.
             self._used |= passed
             if STAMP in passed:
-                self.traits = traits_of(self._trees.values(), (), floats)
+                self.traits = traits_of(self._trees.values(), (), floats, len(self.inputs))
             columns = self._define(passed)
             outputs = [Output(None) for _ in columns]
         self._describe(columns, outputs)
+
+    def _create_habits(self, lineage: Lineage) -> None:
+        written = [tree for name, tree in self._trees.items() if name not in self._translated]
+        inexact = habits.inexact_json(written, lineage.reads_fields) if written else set()
+        nodes = [node for tree in self._trees.values() for node in tree.nodes]
+        called = set(map(function_name, nodes))
+        for origin in self._used - {STAMP}:
+            if self._raw[origin].type in inexact:
+                self._raw[origin] = replace(self._raw[origin], reparsed=True)
+                called.add("mx_outgrows_double")
+        jsonb = any(str(node.get("type_name")).lower() == "jsonb" for node in nodes)
+        if sql := macros.creation(called) + "CREATE TYPE jsonb AS JSON" * jsonb:
+            self.cursor.run(sql)
 
     def _trace(self) -> Lineage:
         streams: dict[TableName, list[Output]] = {table: [] for table in self.inputs}
@@ -157,17 +218,38 @@ class BoundModel:
                     "Take it out of the SQL, or out of `exclude`."
                 )
             self._raw[origin] = raw.sized(self.cursor, self.inputs[origin[0]].mirror.rows)
-        self.read_from(None)
+        written = [tree for name, tree in self._trees.items() if name not in self._translated]
+        at_risk = decimals.at_risk(written, bool(self._used & self._unsized))
+        for table, source in self.inputs.items():
+            # DuckDB shows the types in a plan only if it reads no files.
+            self._create_stream(table, source.mirror.scan(()) if at_risk else source.mirror.rows)
         for name, tree in self._trees.items():
-            with self.explaining(tree.label):
-                if name == self._name:
-                    break
-                self.cursor.run(f"CREATE OR REPLACE VIEW {quoting.name(*name)} AS {tree.sql}")
-        with self.explaining(self.label):
-            columns = self.cursor.columns(self._tree.sql)
+            with self._locating(name):
+                sql = decimals.unrounded(self.cursor, tree) if at_risk else tree.sql
+                if at_risk and tree in written:
+                    decimals.check_merges(self.cursor, tree, sql, list(self._trees.values()))
+                if name != self._name:
+                    self.cursor.run(f"CREATE OR REPLACE VIEW {quoting.name(*name)} AS {sql}")
+                else:
+                    columns = self._columns(sql)
         aliases = ", ".join(f"f{index}" for index in range(len(columns)))
-        self.cursor.run(f"CREATE OR REPLACE VIEW {OUTPUT}({aliases}) AS {self._tree.sql}")
+        self.cursor.run(f"CREATE OR REPLACE VIEW {OUTPUT}({aliases}) AS {sql}")
+        if at_risk:
+            self.read_from(None)
         return columns
+
+    def _create_stream(self, table: TableName, rows: str) -> None:
+        self.cursor.run(
+            f"CREATE OR REPLACE VIEW {quoting.name(*table)} AS SELECT {self._projection(table)} FROM {rows}"
+        )
+
+    def _columns(self, sql: str) -> list[tuple[str, str]]:
+        try:
+            return self.cursor.columns(sql)
+        except duckdb.Error:
+            # Only a statement's error has a line.
+            self.cursor.run(f"DESCRIBE {sql}")
+            raise
 
     def _is_stored(self, origin: Origin) -> bool:
         raw = self._raw[origin]

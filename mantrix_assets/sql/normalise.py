@@ -35,6 +35,8 @@ class RawColumn:
     cast: str | None = None
     rounds: bool = False
     """Some stored number has more digits than the column's type."""
+    reparsed: bool = False
+    """DuckDB may read the numbers of its JSON into doubles."""
 
     def decoded(self, value: str) -> str:
         assert self.column
@@ -52,6 +54,27 @@ class RawColumn:
         return _or_stop(value, f"TRY({decoded})", problem)
 
     def typed(self) -> str:
+        if not self.reparsed:
+            return self._typed()
+        problem = (
+            f"{self.stream}, column {self.name}: holds a JSON number with more digits than "
+            "DuckDB's JSON functions keep. "
+            "Take values out with ->, ->> or jsonb_array_elements, and build JSON under `dialect: postgres`."
+        )
+        outgrows = f"mx_outgrows_double(CAST({self.stored} AS VARCHAR))"
+        if self.type.endswith("[]"):
+            outgrows = f"list_contains([mx_outgrows_double(mx_doc) FOR mx_doc IN {self._typed()}], true)"
+        return f"CASE WHEN {outgrows} THEN error({quoting.text(problem)}) ELSE {self._typed()} END"
+
+    @property
+    def type(self) -> str:
+        return self.cast or (self.column.type if self.column else "NULL")
+
+    @property
+    def is_unsized(self) -> bool:
+        return bool(self.column and re.fullmatch(r"DECIMAL(\[\])?", self.column.type))
+
+    def _typed(self) -> str:
         if self.column is None:
             return "NULL"
         if not self.cast:
@@ -68,7 +91,7 @@ class RawColumn:
 
     def sized(self, cursor: Cursor, rows: str) -> "RawColumn":
         """Gives a bare DECIMAL the scale of the longest fraction in the stream."""
-        if self.column is None or not re.fullmatch(r"DECIMAL(\[\])?", self.column.type):
+        if self.column is None or not self.is_unsized:
             return self
         if self.column.type == "DECIMAL":
             lengths = [f"strlen(split_part({self.stored}, '.', {part}))" for part in (1, 2)]
@@ -77,7 +100,8 @@ class RawColumn:
             lengths = [f"list_max([strlen(digits) FOR digits IN {each}])" for each in found]
         whole, fraction = cursor.row(f"SELECT {', '.join(f'coalesce(max({n}), 0)' for n in lengths)} FROM {rows}")
         scale = min(fraction, 38 - min(whole, 38))
-        type = self.column.type.replace("DECIMAL", f"DECIMAL(38,{scale})")
+        # Two decimals of 38 digits cannot meet in a CASE without one being rounded.
+        type = self.column.type.replace("DECIMAL", f"DECIMAL({min(max(whole, 19) + scale, 38)},{scale})")
         return replace(self, column=replace(self.column, type=type), rounds=scale < fraction)
 
 

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from mantrix_assets.sql import functions
-from mantrix_assets.sql.tree import Node, Tree, function_name, walk
+from mantrix_assets.sql.macros import MACROS
+from mantrix_assets.sql.tree import Node, Tree, function_name
 
 _CHAIN = {"SELECT_NODE", "BASE_TABLE", "SUBQUERY", "ORDER_MODIFIER"}
 _STRUCTURE = ("from_table", "query_node", "node")
@@ -26,20 +27,23 @@ class Traits:
     """The order in which rows arrive may change a value."""
 
 
-def traits_of(trees: Iterable[Tree], stamps: Collection[int], uses_floats: bool) -> Traits:
-    nodes = [node for tree in trees for node in [{"node": tree.root}, *walk(tree.root)] if id(node) not in stamps]
-    calls = {_call(node) for node in nodes if node.get("class") in ("FUNCTION", "COLUMN_REF")} - {""}
+def traits_of(trees: Iterable[Tree], stamps: Collection[int], uses_floats: bool, streams: int) -> Traits:
+    nodes = [node for tree in trees for node in [{"node": tree.root}, *tree.nodes] if id(node) not in stamps]
+    calls = {_call(node) for node in nodes if node.get("class") in ("FUNCTION", "COLUMN_REF")} - {"", *MACROS}
     classes = {node["class"] for node in nodes if "class" in node}
     clauses = {key for node in nodes for key in node}
     parts = [node[key] for node in nodes for key in _STRUCTURE if key in node]
     parts += [modifier for node in nodes for modifier in node.get("modifiers", ())]
     chain = (
-        all(part["type"] in _CHAIN for part in parts)
+        streams == 1
+        and all(part["type"] in _CHAIN for part in parts)
         and all(node.get("aggregate_handling", "STANDARD_HANDLING") == "STANDARD_HANDLING" for node in nodes)
         and not clauses & {"group_expressions", "group_sets", "having", "qualify", "sample"}
     )
     names = {function_name(node) for node in nodes}
-    casts_to_float = any(str(node.get("type_name")).upper() in ("DOUBLE", "FLOAT") for node in nodes)
+    casts_to_float = any(
+        str(node.get("type_name")).upper() in ("DOUBLE", "FLOAT", "FLOAT4", "FLOAT8", "REAL") for node in nodes
+    )
     known = functions.IMMUTABLE | functions.AGGREGATES | functions.TABLE_FUNCTIONS
     return Traits(
         stable=calls <= known and "sample" not in clauses,
@@ -50,7 +54,7 @@ def traits_of(trees: Iterable[Tree], stamps: Collection[int], uses_floats: bool)
         and calls <= functions.IMMUTABLE | functions.VOLATILE,
         order_sensitive=bool(
             names & functions.ORDER_SENSITIVE
-            or (names & functions.FLOAT_SUMS and (uses_floats or casts_to_float or "/" in names))
+            or (names & functions.FLOAT_SUMS and (uses_floats or casts_to_float or names & functions.GIVE_FLOATS))
         ),
     )
 

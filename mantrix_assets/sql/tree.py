@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 
 from mantrix_assets.errors import ProjectError
-from mantrix_assets.sql.functions import FORBIDDEN, TABLE_FUNCTIONS
+from mantrix_assets.sql.functions import FORBIDDEN, JSON_SETS, TABLE_FUNCTIONS
 
 Node = dict[str, Any]
 TableName = tuple[str, str]
@@ -25,26 +25,33 @@ class Tree:
         self.sql, self.label = sql, label
         self.tables: dict[TableName, Node] = {}
         try:
-            self.root = self._parse()
+            self.root = self.parse(sql, label)
             self._confine(self.root, frozenset())
         except RecursionError:
             raise ProjectError(f"{label}: is nested too deeply. Split it into models that use ref().") from None
 
-    def error(self, node: Node, message: str) -> ProjectError:
-        before = self.sql.encode()[: min(int(node.get("query_location", 0)), len(self.sql) * 4)]
-        line = before.count(b"\n") + 1
-        return ProjectError(f"{self.label}:{line}: {message}")
+    @functools.cached_property
+    def nodes(self) -> list[Node]:
+        """Each before its children."""
+        return list(walk(self.root))
 
-    def _parse(self) -> Node:
+    def error(self, node: Node, message: str) -> ProjectError:
+        return ProjectError(f"{self.label}:{self.line(node)}: {message}")
+
+    def line(self, node: Node) -> int:
+        return _line(self.sql, int(node.get("query_location", 0)))
+
+    @staticmethod
+    def parse(sql: str, label: str) -> Node:
         query = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true)"
         with _parsing:
-            parsed = json.loads(_parser().execute(query, [self.sql]).fetchall()[0][0])
+            parsed = json.loads(_parser().execute(query, [sql]).fetchall()[0][0])
         if parsed.get("error_type") == "parser":
-            place = {"query_location": parsed.get("position", 0)}
-            raise self.error(place, f"{parsed['error_message']}. Correct the SQL there.")
+            line = _line(sql, int(parsed.get("position", 0)))
+            raise ProjectError(f"{label}:{line}: {parsed['error_message']}. Correct the SQL there.")
         if len(parsed.get("statements", ())) != 1:
-            pivot = " A PIVOT must list its values with IN (...)." if "pivot" in self.sql.lower() else ""
-            raise ProjectError(f"{self.label}: a model is exactly one SELECT.{pivot}")
+            pivot = " A PIVOT must list its values with IN (...)." if "pivot" in sql.lower() else ""
+            raise ProjectError(f"{label}: a model is exactly one SELECT.{pivot}")
         root: Node = parsed["statements"][0]["node"]
         return root
 
@@ -63,7 +70,7 @@ class Tree:
             elif len(path) > 2 or path[0] not in ctes:
                 hint = "Read a stream as raw.NAME or with source(), and a model with ref()"
                 raise self.error(node, f"{node['table_name']!r} is not a table here. {hint}.")
-        elif kind == "TABLE_FUNCTION" and function_name(node["function"]) not in TABLE_FUNCTIONS:
+        elif kind == "TABLE_FUNCTION" and function_name(node["function"]) not in {*TABLE_FUNCTIONS, *JSON_SETS}:
             allowed = ", ".join(sorted(TABLE_FUNCTIONS))
             name = function_name(node["function"])
             raise self.error(node, f"a model cannot read from {name}(). It may use streams, models and {allowed}.")
@@ -73,6 +80,10 @@ class Tree:
             raise ProjectError(f"{self.label}: a model is exactly one SELECT.")
         for child in children({key: value for key, value in node.items() if key != "cte_map"}):
             self._confine(child, ctes)
+
+
+def _line(sql: str, place: int) -> int:
+    return sql.encode()[: min(place, len(sql) * 4)].count(b"\n") + 1
 
 
 @functools.cache

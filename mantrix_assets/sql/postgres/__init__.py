@@ -1,0 +1,1 @@
+"""`dialect: postgres`: translates what DuckDB can compute as PostgreSQL does, and refuses the rest."""
