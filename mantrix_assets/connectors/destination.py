@@ -102,7 +102,8 @@ class Plan:
 class Rows:
     """Batches whose columns are named as the table's and hold each conversion's `form`."""
 
-    count: int
+    count: int | None
+    """None for inserts that arrive while the source is still being read."""
     batches: "Iterable[pa.RecordBatch]"
     """Can be iterated once. Finish one `Rows` before starting the next."""
 

@@ -102,7 +102,7 @@ class Delivery:
         else:
             self.result.deleted = writer.delete(self.rows(count, self._diff.batches(keys), columns))
 
-    def rows(self, count: int, batches: Iterable[pa.RecordBatch], columns: Sequence[str]) -> Rows:
+    def rows(self, count: int | None, batches: Iterable[pa.RecordBatch], columns: Sequence[str]) -> Rows:
         names, meter = self._diff.table_names(columns), self._bench.meter(self.result.path, "writing")
         return Rows(count, (meter(batch).rename_columns(names) for batch in batches))
 

@@ -4,9 +4,10 @@ It is only a short cut. If anything is amiss the transaction is rolled back, and
 and reports what was wrong.
 """
 
+import contextlib
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -44,13 +45,9 @@ def _follow(bench: Workbench, query: Query, feed: Feed) -> ModelResult | None:
                 return None
             early.changes = Changes(0, 0, inserts_all=True, others=0)
             early.begin(force=False)
-            meter, names = (
-                bench.meter(result.path, "writing"),
-                [each.column.name for each in early.plan.assignments],
-            )
-            for batches in _converted(early, itertools.chain([first], parts)):
-                rows = Rows(sum(map(len, batches)), [meter(batch).rename_columns(names) for batch in batches])
-                result.inserted += writer.upsert(rows, Rows(0, ()))[0] if rows.count else 0
+            with contextlib.closing(_converted(early, itertools.chain([first], parts))) as batches:
+                rows = early.rows(None, batches, list(early.comparison.diff.all))
+                result.inserted, _ = writer.upsert(rows, Rows(0, ()))
             if feed.whole is None:
                 raise MantrixError("The read was abandoned.")
             with prepared(bench, query, {stream: feed.whole}, result) as delivery:
@@ -65,7 +62,7 @@ def _follow(bench: Workbench, query: Query, feed: Feed) -> ModelResult | None:
     return result
 
 
-def _converted(delivery: Delivery, parts: Iterator[Mirror]) -> Iterator[list[pa.RecordBatch]]:
+def _converted(delivery: Delivery, parts: Iterator[Mirror]) -> Generator[pa.RecordBatch, None, None]:
     """Works one part ahead, so that the destination never waits for DuckDB."""
     diff = delivery.comparison.diff
 
@@ -79,4 +76,4 @@ def _converted(delivery: Delivery, parts: Iterator[Mirror]) -> Iterator[list[pa.
         ahead = pool.submit(convert_next)
         while (batches := ahead.result()) is not None:
             ahead = pool.submit(convert_next)
-            yield batches
+            yield from batches

@@ -13,7 +13,7 @@ DDL = "create table t (id serial primary key, n int, at timestamp, zoned timesta
 def follow(shop, app, warehouse):
     def declare(cursor, **settings):
         app.run(
-            f"{DDL}; insert into t (n, at, zoned) values (0, '2024-01-01 09:00:07.482917', '2024-01-01 09:00:07.482917Z')"
+            f"{DDL}; insert into t values (default, 0, '2024-01-01 09:00:07.482917', '2024-01-01 09:00:07.482917Z')"
         )
         warehouse.run(DDL)
         stream = {"sync": "incremental", "cursor": cursor, **settings}

@@ -17,7 +17,8 @@ def copy(shop, app, warehouse):
         app.run(f"{ddl}; {rows}")
         warehouse.run(theirs or ddl)
         tables = app.rows(
-            "select relname from pg_class where relnamespace = 'public'::regnamespace and relkind in ('r', 'p') and not relispartition"
+            "select relname from pg_class where relnamespace = 'public'::regnamespace "
+            "and relkind in ('r', 'p') and not relispartition"
         )
         shop.simple({f"public.{name}": INCREMENTAL for (name,) in tables}, {}, copy={"schema": "public", **settings})
 
@@ -30,7 +31,8 @@ def same(app, warehouse, *tables):
 
 
 def test_identity_and_generated_columns(shop, app, warehouse, copy):
-    ddl = "create table t (id int generated always as identity primary key, n int, total int generated always as (n * 2) stored)"
+    total = "total int generated always as (n * 2) stored"
+    ddl = f"create table t (id int generated always as identity primary key, n int, {total})"
     copy(ddl, "insert into t (n) values (1), (2), (3); delete from t where id = 1")
     assert "computes it itself" in shop.run().models[0].warnings[0]
     app.run("update t set n = 5 where id = 2")
@@ -109,8 +111,8 @@ FAMILY = """
 
 
 def test_foreign_keys_put_parents_first_and_delete_children_first(shop, app, warehouse, copy):
-    rows = "insert into b_parent values (1, 'a', 3), (2, 'b', null), (3, 'c', 2); insert into a_child values (1, 1), (2, 2)"
-    copy(FAMILY, rows, deletes="delete")
+    rows = "insert into b_parent values (1, 'a', 3), (2, 'b', null), (3, 'c', 2)"
+    copy(FAMILY, f"{rows}; insert into a_child values (1, 1), (2, 2)", deletes="delete")
     shop.run()
     app.run("""
         insert into b_parent values (4, 'd', null); update a_child set parent = 4 where id = 2;
@@ -172,7 +174,8 @@ def test_triggers_fire_but_not_for_a_replay(shop, app, warehouse, copy):
     ddl = "create table t (id int primary key, doc jsonb)"
     audit = """
         create table fired (what text);
-        create function note() returns trigger language plpgsql as $$ begin insert into fired values (tg_op); return new; end $$;
+        create function note() returns trigger language plpgsql
+            as $$ begin insert into fired values (tg_op); return new; end $$;
         create trigger audit after insert or update on t for each row execute function note()
     """
     copy(ddl.replace("jsonb", "text"), """insert into t values (1, '{"a":1}')""", f"{ddl}; {audit}")
@@ -196,7 +199,8 @@ def test_names_are_exact_and_quoted(shop, app, warehouse):
     long = "n" * 63
     ddl = f"""
         create schema "My.Schema";
-        create table "My.Schema"."Tickets" ("Ref" int primary key, "order" int, "end" timestamp, "cost#" int, "cost?" int,
+        create table "My.Schema"."Tickets" ("Ref" int primary key, "order" int, "end" timestamp,
+                                            "cost#" int, "cost?" int,
                                             "Tickets" int, "a""b'%s $1 $value" text, version int, found int, c0 int);
         create table "My.Schema".{long} (id int primary key)
     """
@@ -236,10 +240,12 @@ def test_the_least_privileges_suffice_and_nothing_is_left_behind(project, app, w
     app.run(f"{ddl}; insert into t select g, g, repeat('x', 500) from generate_series(1, 4000) g")
     reader, writer = f"reader_{app.name}", f"writer_{app.name}"
     app.run(
-        f"create role {reader} login password 'reads-4711'; grant select on t to {reader}; alter role {reader} set default_transaction_read_only = on"
+        f"create role {reader} login password 'reads-4711'; grant select on t to {reader}; "
+        f"alter role {reader} set default_transaction_read_only = on"
     )
     warehouse.run(
-        f"{ddl}; create role {writer} login password 'writes-4711' connection limit 1; revoke temporary on database {warehouse.name} from public; grant select, insert on t to {writer}"
+        f"{ddl}; create role {writer} login password 'writes-4711' connection limit 1; "
+        f"revoke temporary on database {warehouse.name} from public; grant select, insert on t to {writer}"
     )
     project.connect("app", "postgres", url=app.url_for(reader, "reads-4711"))
     project.connect("warehouse", "postgres", url=warehouse.url_for(writer, "writes-4711"), max_connections=1)
@@ -298,3 +304,19 @@ def test_where_filters_at_the_source_and_is_one_expression(shop, app, warehouse,
     assert shop.attempt().errors
     with pytest.raises(psycopg.errors.DuplicateTable):
         app.run("create table t ()")
+
+
+def test_statistics_that_call_a_full_table_empty_do_not_make_an_update_quadratic(shop, app, warehouse, copy):
+    ddl = "create table t (id int primary key, n int) with (autovacuum_enabled = off)"
+    copy(ddl, "insert into t select g, 0 from generate_series(1, 20000) g")
+    shop.run()
+    warehouse.run("""
+        update pg_class set reltuples = 0, relpages = 89 where relname = 't';
+        create table seen (nested_loops text);
+        create function note() returns trigger language plpgsql
+            as $$ begin insert into seen values (current_setting('enable_nestloop')); return null; end $$;
+        create trigger note after update on t execute function note()
+    """)
+    app.run("update t set n = 1 where id < 100")
+    assert written(shop.run()) == {"t": (0, 99, 0)}
+    assert warehouse.rows("table seen") == [("off",)]

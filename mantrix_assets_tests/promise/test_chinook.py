@@ -17,7 +17,8 @@ EDITS = """
     update invoice set billing_country = 'Iceland' where invoice_id < 10;
     update invoice_line set quantity = 3 where invoice_line_id % 97 = 0;
     delete from invoice_line where invoice_id = 20; delete from invoice where invoice_id = 20;
-    insert into invoice (invoice_id, customer_id, invoice_date, billing_country, total) values (900, 1, '2019-01-01', 'Peru', 1.98);
+    insert into invoice (invoice_id, customer_id, invoice_date, billing_country, total)
+        values (900, 1, '2019-01-01', 'Peru', 1.98);
     insert into invoice_line values (9000, 900, 50, 0.99, 2);
     delete from playlist_track where playlist_id = 17;
     insert into employee (employee_id, last_name, first_name, reports_to) values (20, 'A', 'B', 21), (21, 'C', 'D', 1);

@@ -19,7 +19,7 @@ from mantrix_assets_tests.harness import written
 from mantrix_assets_tests.servers import wait_until
 from mantrix_assets_tests.servers.postgres import postgres_server
 
-RUN = "from mantrix_assets.testing.project import *; project = ScratchProject(Path.cwd()); print(flush=True); project.run()"
+RUN = "from mantrix_assets.testing.project import *; print(flush=True); ScratchProject(Path.cwd()).run()"
 TABLES = """
     create table copied (id int primary key, n int, pad text);
     create table totals (n int primary key, rows int);
@@ -51,7 +51,8 @@ class Load:
         self.app.run(f"""
             update t set n = n + 1 where id % 17 = {self.rows % 17};
             delete from t where id % 2 = 1 and id % 101 = {self.rows % 101};
-            insert into t select g, g % 7, repeat(md5(g::text), 20) from generate_series({self.rows + 1}, {self.rows + added}) g
+            insert into t select g, g % 7, repeat(md5(g::text), 20)
+                from generate_series({self.rows + 1}, {self.rows + added}) g
         """)
         self.rows += added
 
@@ -135,7 +136,8 @@ def once(monkeypatch, owner, name, action):
 @pytest.mark.parametrize("side", ["source", "destination"])
 def test_a_cut_connection_is_retried(load, monkeypatch, side):
     database = load.app if side == "source" else load.warehouse
-    cut = "select pg_terminate_backend(pid, 5000) from pg_stat_activity where application_name = 'mantrix' and datname = current_database()"
+    ours = "application_name = 'mantrix' and datname = current_database()"
+    cut = f"select pg_terminate_backend(pid, 5000) from pg_stat_activity where {ours}"
     once(
         monkeypatch,
         *((Intake, "_stored") if side == "source" else (PostgresWriter, "upsert")),
@@ -277,7 +279,8 @@ def test_two_pipelines_at_once_through_a_transaction_pooler(project, app, wareho
         load.change()
         project.lose_staging()
     assert not warehouse.rows(
-        "select from pg_locks where locktype = 'advisory' and database = (select oid from pg_database where datname = current_database())"
+        "select from pg_locks where locktype = 'advisory' "
+        "and database = (select oid from pg_database where datname = current_database())"
     )
 
 

@@ -9,6 +9,7 @@ import psycopg
 from mantrix_assets.testing.sql_databases import SqlDatabase
 from mantrix_assets_tests.servers import data_folder, free_port, install, unprivileged, wait_until
 
+PACKAGE = ("postgres", "postgresql=18")
 PASSWORD = "test-owner-4711"
 # The zone and styles are unusual on purpose: no result may depend on the server's defaults.
 FOR_TESTS = ("fsync=off", "TimeZone=Asia/Kathmandu", "DateStyle=ISO,DMY", "max_connections=200")
@@ -16,9 +17,10 @@ FOR_TESTS = ("fsync=off", "TimeZone=Asia/Kathmandu", "DateStyle=ISO,DMY", "max_c
 
 class PostgresServer:
     def __init__(self, folder, settings):
-        self.bin = install("postgres", "postgresql=18")
+        self.bin = install(*PACKAGE)
         self.folder, self.settings, self.port = folder, settings, free_port()
         self._numbers = itertools.count()
+        self.admin = PostgresDatabase(self, "postgres")
 
     def start(self):
         options = [
@@ -30,7 +32,7 @@ class PostgresServer:
         command = [self.bin / "postgres", "-D", self.folder / "data", *(f"-c{option}" for option in options)]
         with open(self.folder / "log", "ab") as log:
             self.process = subprocess.Popen(command, stderr=log, cwd=self.folder, **unprivileged())
-        wait_until(lambda: PostgresDatabase(self, "postgres").rows("select 1"), "PostgreSQL")
+        wait_until(lambda: self.admin.rows("select 1"), "PostgreSQL")
 
     def stop(self):
         self.process.send_signal(signal.SIGQUIT)
@@ -39,7 +41,7 @@ class PostgresServer:
     @contextlib.contextmanager
     def standby(self, *settings):
         with data_folder("standby") as folder:
-            address = PostgresDatabase(self, "postgres").url
+            address = self.admin.url
             command = [self.bin / "pg_basebackup", "-d", address, "-D", "data", "-R", "-c", "fast", "--no-sync"]
             subprocess.run(command, check=True, capture_output=True, cwd=folder, **unprivileged())
             with PostgresServer(folder, [*self.settings, *settings]).running() as server:
@@ -55,7 +57,7 @@ class PostgresServer:
 
     def database(self, options=""):
         name = f"db{next(self._numbers)}"
-        PostgresDatabase(self, "postgres").run(f"create database {name} strategy file_copy {options}")
+        self.admin.run(f"create database {name} strategy file_copy {options}")
         return PostgresDatabase(self, name)
 
 
@@ -88,7 +90,7 @@ class PostgresDatabase(SqlDatabase):
             return result.fetchall() if result.description else []
 
     def drop(self):
-        PostgresDatabase(self.server, "postgres").run(f"drop database {self.name} with (force)")
+        self.server.admin.run(f"drop database {self.name} with (force)")
 
 
 @contextlib.contextmanager

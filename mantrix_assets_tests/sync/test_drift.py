@@ -38,7 +38,8 @@ def test_a_dropped_column_stops_only_a_model_that_names_it(shop, app, delivered)
 
 def test_a_retyped_column_is_reported_and_works_again_once_fixed(shop, app, warehouse, delivered):
     app.run(
-        "alter table orders alter customer type text; insert into orders values (201, 'B7', 1, now()), (202, null, 1, now())"
+        "alter table orders alter customer type text; "
+        "insert into orders values (201, 'B7', 1, now()), (202, null, 1, now())"
     )
     result = shop.attempt()
     assert "customer changed from integer to text" in result.streams[0].warnings[0]

@@ -147,7 +147,8 @@ def test_a_model_that_depends_on_the_time_is_evaluated_although_nothing_changed(
 def test_a_pipeline_reads_the_stream_of_another(shop, app, warehouse, orders):
     app.run("create table bonus (customer int primary key, amount int); insert into bonus values (1, 1000000)")
     shop.pipeline("billing", {"source": {"connection": "app", "streams": {"public.bonus": None}}})
-    sql = "select customer, b.amount from raw.public__orders join {{ source('billing', 'public__bonus') }} b using (customer) group by all"
+    bonus = "{{ source('billing', 'public__bonus') }}"
+    sql = f"select distinct customer, b.amount from raw.public__orders join {bonus} b using (customer)"
     orders.declare(totals={"sql": sql})
     assert [stream.pipeline for stream in shop.run().streams] == ["shop", "billing"]
     app.run("update bonus set amount = 5")

@@ -62,10 +62,13 @@ _COLUMNS = """
     ORDER BY a.attnum
 """
 
-_FACTS = """
+_FAMILY = """
     WITH RECURSIVE family(oid) AS (
         SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
     )
+"""
+_FACTS = f"""
+    {_FAMILY}
     SELECT
       (SELECT coalesce(json_agg(json_build_array(indisprimary, columns) ORDER BY NOT indisprimary, indexrelid), '[]')
        FROM pg_index, LATERAL (
@@ -167,6 +170,15 @@ def find_relation(session: Session, name: str) -> Relation | None:
     primary = next((tuple(columns) for is_primary, columns in keys if is_primary), ())
     unique = tuple(dict.fromkeys(tuple(columns) for _, columns in keys))
     return Relation(oid, schema, table, kind, attributes, unique, primary, tuple(facts[1]), *facts[2:])
+
+
+def distrust_empty_statistics(session: Session, relation: Relation) -> None:
+    """A table that was analysed during a load, or after a purge, has many pages and no rows on record. Joined to
+    a list of keys, it would have every row compared with every key."""
+    misleading = "SELECT FROM family JOIN pg_class USING (oid) WHERE relpages > 10 AND reltuples < relpages"
+    session.rows(
+        f"{_FAMILY} SELECT set_config('enable_nestloop', 'off', true) WHERE EXISTS ({misleading})", relation.oid
+    )
 
 
 def _as_sql_reads(name: str) -> str:

@@ -28,6 +28,11 @@ _ACCESS = """
     WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition
       AND nspname <> 'information_schema' AND nspname !~ '^pg_'
 """
+# Or a killed run would hold its locks until its last statement ends. Windows has no such check.
+_NOTICE_A_DEAD_CLIENT = """
+    SELECT set_config('client_connection_check_interval', '2s', true)
+    WHERE current_setting('server_version_num')::int >= 140000 AND version() !~* 'windows|visual c|mingw'
+"""
 _LACKING = """
     SELECT privilege FROM unnest($3::text[]) AS privilege
     WHERE CASE privilege WHEN 'DELETE' THEN NOT has_table_privilege($1::oid, privilege)
@@ -134,6 +139,7 @@ class PostgresConnector:
             "COMMIT AND CHAIN",
             *(f"SELECT pg_advisory_xact_lock({lock}), pg_advisory_unlock({lock})" for lock in locks),
             "SET CONSTRAINTS ALL DEFERRED",
+            _NOTICE_A_DEAD_CLIENT,
         ]
         with self._server.transaction("; ".join(begin)) as session:
             reading = Reading(self._server, session, self._bulk)

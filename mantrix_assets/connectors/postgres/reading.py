@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from mantrix_assets import quoting
 from mantrix_assets.connectors.postgres import wire
-from mantrix_assets.connectors.postgres.catalog import Attribute, Relation
+from mantrix_assets.connectors.postgres.catalog import Attribute, Relation, distrust_empty_statistics
 from mantrix_assets.connectors.postgres.server import LOCAL_SETTINGS, READ_ONLY, Server, Session, fault
 from mantrix_assets.connectors.source import BATCH_BYTES, VERSION
 
@@ -60,6 +60,8 @@ class Reading:
         attributes = [selection.relation.attributes[name] for name in keys.column_names]
         listed = f"EXISTS (SELECT FROM {wire.unnest(attributes)} AS s WHERE {matching(attributes)})"
         query = f"{selection.sql} WHERE {where} AND {listed}"
+        with self.session(selection.relation.name) as session:
+            distrust_empty_statistics(session, selection.relation)
         for batch in keys.combine_chunks().to_batches(_KEYS_AT_ONCE):
             yield from self._fetch(selection, query, [*map(wire.array_parameter, attributes, batch.columns)])
 

@@ -28,8 +28,8 @@ ARROW_TYPES = {
     "VARCHAR": pa.string(),
 }
 LENGTH_LIMITED = {"varchar", "bpchar", "bit", "varbit"}
-# In a COPY of one row with one field: what comes before the field's value, and after it.
-_BEFORE_VALUE, _AFTER_VALUE = 25, 2
+COPY_HEADER, COPY_TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
+_ROW_HEADER_BYTES = 6
 
 
 def selected(attribute: Attribute, value: str) -> str:
@@ -82,10 +82,10 @@ def _parameter_type(attribute: Attribute) -> str:
 
 def array_parameter(attribute: Attribute, values: pa.Array) -> ArrayParameter:
     values = values.cast(ARROW_TYPES[types.stored_type(attribute)])
-    array = _encoded([pa.ListArray.from_arrays([0, len(values)], values)])[_BEFORE_VALUE:-_AFTER_VALUE]
+    array = _encoded([pa.ListArray.from_arrays([0, len(values)], values)])[_ROW_HEADER_BYTES:]
     # An array starts with its dimensions, a flag for NULLs, and the type of its elements.
     oid = psycopg.postgres.types[_parameter_type(attribute)].oid
-    return ArrayParameter(array[:4] + struct.pack(">iI", values.null_count > 0, oid) + array[12:])
+    return ArrayParameter(b"".join([array[:4], struct.pack(">iI", values.null_count > 0, oid), array[12:]]))
 
 
 def unnest(attributes: Sequence[Attribute], first: int = 1) -> str:
@@ -113,7 +113,7 @@ def parsed(attribute: Attribute, value: str, as_declared: bool = False) -> str:
     return f"{value}::{attribute.declared if as_declared else attribute.unconstrained}"
 
 
-def copy_rows(attributes: Sequence[Attribute], batch: pa.RecordBatch) -> bytes | None:
+def copy_rows(attributes: Sequence[Attribute], batch: pa.RecordBatch) -> memoryview | None:
     """The rows for binary COPY, or None if some value has no exact binary form here."""
     columns = []
     for attribute, values in zip(attributes, batch.columns, strict=True):
@@ -131,8 +131,9 @@ def copy_rows(attributes: Sequence[Attribute], batch: pa.RecordBatch) -> bytes |
     return _encoded(columns)
 
 
-def _encoded(columns: Sequence[pa.Array]) -> bytes:
+def _encoded(columns: Sequence[pa.Array]) -> memoryview:
     batch = pa.RecordBatch.from_arrays(columns, names=[f"c{index}" for index in range(len(columns))])
     encoder = pgpq.ArrowToPostgresBinaryEncoder(batch.schema)
     # The encoder holds back what is short, so only all three together are sure to hold every row.
-    return b"".join([encoder.write_header(), encoder.write_batch(batch), encoder.finish()])
+    whole = b"".join([encoder.write_header(), encoder.write_batch(batch), encoder.finish()])
+    return memoryview(whole)[len(COPY_HEADER) : -len(COPY_TRAILER)]

@@ -2,6 +2,7 @@
 database, not even a temporary table."""
 
 import contextlib
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow as pa
 from mantrix_assets import quoting
 from mantrix_assets.connectors.destination import Plan, Rows
 from mantrix_assets.connectors.postgres import wire
-from mantrix_assets.connectors.postgres.catalog import Attribute, Relation
+from mantrix_assets.connectors.postgres.catalog import Attribute, Relation, distrust_empty_statistics
 from mantrix_assets.connectors.postgres.reading import Reading, Selection, matching
 from mantrix_assets.connectors.postgres.server import Server, Session
 from mantrix_assets.errors import MantrixError, TransientError, UniqueClashError
@@ -30,7 +31,7 @@ class PostgresWriter:
         self._relation, self._plan = relation, plan
         self._table = relation.quoted
         self._before: tuple[int, int] | None = None
-        self._added = self._written = 0
+        self._added = self._written = self._sent = 0
 
     def fingerprint(self) -> str | None:
         """The transaction's snapshot hides others' later writes, so those show in the next run's."""
@@ -73,17 +74,21 @@ class PostgresWriter:
             return pa.array(result.fetchall()[0][0], pa.string())
 
     def upsert(self, inserts: Rows, updates: Rows) -> tuple[int, int]:
-        inserted = updated = 0
+        self._sent = 0
+        if updates.count:
+            with self._explaining():
+                distrust_empty_statistics(self._session, self._relation)
+        new, changed = self._counted(inserts), self._counted(updates)
         if self._relation.name in self._relation.parents:
             # Rows may refer to each other in any order, and a foreign key is checked after each statement.
-            inserted, updated = self._write(_whole(inserts.batches), _whole(updates.batches))
+            inserted, updated = self._write(_whole(new), _whole(changed))
         else:
             # Updates go first, since they may free a unique value that an insert takes.
-            updated = sum(self._write(None, batch)[1] for batch in updates.batches if batch.num_rows)
-            inserted = sum(self._insert(batch) for batch in inserts.batches if batch.num_rows)
-        if (inserted, updated) != (inserts.count, updates.count):
+            updated = sum(self._write(None, batch)[1] for batch in changed)
+            inserted = self._insert(new)
+        if inserted + updated != self._sent:
             raise MantrixError(
-                f"{self._relation.name} took {inserted + updated:,} of {inserts.count + updates.count:,} rows. "
+                f"{self._relation.name} took {inserted + updated:,} of {self._sent:,} rows. "
                 "A trigger, rule or row security policy skips the others. Change it, or filter them out."
             )
         if inserted:
@@ -94,6 +99,8 @@ class PostgresWriter:
 
     def delete(self, keys: Rows) -> int:
         deleted = 0
+        with self._explaining():
+            distrust_empty_statistics(self._session, self._relation)
         for batch in keys.batches:
             key = self._attributes(batch)
             statement = f"DELETE FROM {self._table} AS t USING {wire.unnest(key)} AS s WHERE {matching(key)}"
@@ -111,15 +118,27 @@ class PostgresWriter:
     def _parameters(self, batch: pa.RecordBatch) -> list[wire.ArrayParameter]:
         return [*map(wire.array_parameter, self._attributes(batch), batch.columns)]
 
-    def _insert(self, batch: pa.RecordBatch) -> int:
+    def _counted(self, rows: Rows) -> Iterator[pa.RecordBatch]:
+        for batch in filter(len, rows.batches):
+            self._sent += len(batch)
+            yield batch
+
+    def _insert(self, batches: Iterator[pa.RecordBatch]) -> int:
+        """One COPY takes batch after batch, so that the server is kept busy while the next is encoded."""
         plain = self._relation.kind in ("r", "p") and not self._relation.has_policies
-        if not plain or (rows := wire.copy_rows(self._attributes(batch), batch)) is None:
-            return self._write(batch, None)[0]
-        statement = f"COPY {self._table} ({quoting.names(batch.schema.names)}) FROM STDIN (FORMAT binary)"
-        with self._explaining(), self._session.connection.cursor() as cursor:
-            with cursor.copy(statement.encode()) as copy:
-                copy.write(memoryview(rows))
-            return cursor.rowcount
+        encoded = ((batch, wire.copy_rows(self._attributes(batch), batch) if plain else None) for batch in batches)
+        columns = quoting.names(each.column.name for each in self._plan.assignments)
+        inserted = 0
+        for can_copy, run in itertools.groupby(encoded, lambda pair: pair[1] is not None):
+            if not can_copy:
+                inserted += sum(self._write(batch, None)[0] for batch, _ in run)
+                continue
+            with self._explaining(), self._session.connection.cursor() as cursor:
+                with cursor.copy(f"COPY {self._table} ({columns}) FROM STDIN (FORMAT binary)".encode()) as copy:
+                    for piece in itertools.chain([wire.COPY_HEADER], (rows for _, rows in run), [wire.COPY_TRAILER]):
+                        copy.write(piece or b"")
+                inserted += cursor.rowcount
+        return inserted
 
     def _write(self, inserts: pa.RecordBatch | None, updates: pa.RecordBatch | None) -> tuple[int, int]:
         params = self._parameters(updates) if updates else []
@@ -222,5 +241,5 @@ class PostgresWriter:
 
 
 def _whole(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch | None:
-    kept = [batch for batch in batches if batch.num_rows]
+    kept = list(batches)
     return pa.concat_batches(kept) if kept else None
