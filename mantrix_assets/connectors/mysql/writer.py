@@ -22,8 +22,9 @@ from mantrix_assets.connectors.mysql.failures import HAS_CHILDREN, NO_PARENT, Se
 from mantrix_assets.connectors.mysql.link import Link
 from mantrix_assets.errors import MantrixError, TransientError
 
-# The server parses a few hundred rows a statement faster than it does thousands.
+# The server is a quarter slower with statements, or packets of them, that run to megabytes.
 _STATEMENT_BYTES = 2**16
+_SCRIPT_BYTES = 2**18 + 2**16
 _ROW = "_mantrix_row"
 
 
@@ -191,14 +192,14 @@ class MySQLWriter:
             yield count, functools.partial(self._run_together, [start + rows for rows in lists])
 
     def _run_together(self, statements: Sequence[bytes]) -> int:
-        """In as few round trips as the server's packet limit allows."""
+        """Several to a round trip."""
         limit, longest = self._link.server.packet_bytes, max(map(len, statements)) + 2
         if longest > limit:
             raise MantrixError(
                 f"{self._where}: a row needs {longest} bytes, and the server's max_allowed_packet is "
                 f"{limit}. Raise that setting."
             )
-        step = limit // longest
+        step = max(1, min(limit, _SCRIPT_BYTES) // longest)
         scripts = (b";".join(statements[at : at + step]) for at in range(0, len(statements), step))
         return sum(self._link.run(script, self._where) for script in scripts)
 
