@@ -1,6 +1,7 @@
 """The form of pipeline.yaml."""
 
 import re
+from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -166,9 +167,14 @@ class DeclaredDestination(Declared):
     schedule: Schedule | None = None
 
 
+class NewRows(Declared):
+    every: Duration = timedelta(minutes=5)
+
+
 class PipelineFile(Declared):
     version: Annotated[Count, Field(le=1)] = 1
     source: DeclaredSource
     destinations: dict[Name, DeclaredDestination] = Field(default_factory=dict)
     schedule: Schedule | None = None
+    on_new_rows: NewRows | None = None
     active: Flag = False

@@ -5,12 +5,14 @@ import tomllib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from mantrix_assets.errors import ProjectError, suggest
 from mantrix_assets.project.connections import Connection, StreamOptions, connection_type
 from mantrix_assets.project.pipeline import Model, Pipeline
 from mantrix_assets.project.pipelines import RAW, plain_name
-from mantrix_assets.project.scalars import keyword
+from mantrix_assets.project.scalars import Declared, keyword
+from mantrix_assets.project.secrets import Secret
 from mantrix_assets.project.yaml_files import Place, YamlFile, read_text
 
 
@@ -21,6 +23,12 @@ class Target:
     pipeline: Pipeline
     streams: tuple[str, ...]
     models: tuple[Model, ...]
+
+
+class Alerts(Declared):
+    """The form of alerts.yaml."""
+
+    webhook: Secret
 
 
 def project_folder() -> Path:
@@ -37,13 +45,15 @@ def project_folder() -> Path:
 
 
 class Project:
-    def __init__(self, folder: Path | None = None) -> None:
+    def __init__(self, folder: Path | None = None, home: Path | None = None) -> None:
+        """`home` is where relative paths and staging are, if the files were copied away from there."""
         self.folder = (folder or project_folder()).absolute()
+        self._home = home or self.folder
         self._pipelines: dict[str, Pipeline] = {}
 
     @property
     def staging(self) -> str:
-        return os.environ.get("MANTRIX_STAGING") or str(self.folder / ".mantrix")
+        return os.environ.get("MANTRIX_STAGING") or str(self._home / ".mantrix")
 
     @property
     def read_only(self) -> bool:
@@ -105,24 +115,37 @@ class Project:
         return Target(pipeline, (), tuple(each for each in pipeline.models if each.destination == destination))
 
     @property
+    def has_alerts(self) -> bool:
+        return (self.folder / "alerts.yaml").exists()
+
+    @cached_property
+    def alerts(self) -> Alerts:
+        file = YamlFile(self.folder / "alerts.yaml", "alerts.yaml")
+        return file.parse(Alerts, file.data)
+
+    @property
     def connection_names(self) -> list[str]:
         return list(self._connections.data or {})
 
     def connection(self, name: str, base: str | None = None) -> Connection:
-        file = self._connections
         if name not in self.connection_names:
             hint = suggest(name, self.connection_names)
             raise ProjectError(f"connections.yaml has no connection {name!r}. {hint}")
-        entry = file.data[name]
+        entry = self._connections.data[name]
+        return self.connection_from(name, entry | {"base": base} if base and isinstance(entry, dict) else entry)
+
+    def connection_from(self, name: str, entry: Any) -> Connection:
+        """Checks an entry of connections.yaml, or one that is about to be added."""
+        file = self._connections
         try:
             plain_name(name.replace("-", "_"))
             if not isinstance(entry, dict) or not entry.get("type"):
                 raise ValueError("it needs a type, as in {type: postgres, url: {env: APP_URL}}.")
-            entry = entry | {"type": keyword(entry["type"])} | ({"base": base} if base else {})
+            entry = entry | {"type": keyword(entry["type"])}
             model = connection_type(str(entry["type"])).settings
         except (ValueError, ProjectError) as error:
             raise file.error((name, "type"), f"{name}: {error}") from None
-        return Connection(name, file.parse(model, entry, (name,)), self.folder)
+        return Connection(name, file.parse(model, entry, (name,)), self._home)
 
     def stream_options(self, pipeline: Pipeline, stream: str) -> StreamOptions:
         kind = connection_type(self.connection(pipeline.source.connection, pipeline.source.base).settings.type)
