@@ -114,7 +114,7 @@ class Writer(Protocol):
     def fingerprint(self) -> str | None:
         """Changes whenever anyone writes to the table; None if there is no such thing, or it is in doubt.
 
-        It is taken before and after this transaction's writes.
+        It is always taken before this transaction's first write, and again after its last.
         """
 
     def is_empty(self) -> bool: ...

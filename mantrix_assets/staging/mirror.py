@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mantrix_assets.connectors.source import BATCH_BYTES, Column
+from mantrix_assets.connectors.source import BATCH_BYTES
 from mantrix_assets.staging.parts import rows_in, scan, widest, write_parts
 from mantrix_assets.staging.session import Cursor, same
 from mantrix_assets.staging.state import Manifest, Part
@@ -21,10 +21,6 @@ _MOST_CHANGE_PARTS = 8
 class Mirror:
     folder: Path
     manifest: Manifest
-
-    @classmethod
-    def empty(cls, folder: Path, columns: Sequence[Column], key: Sequence[str]) -> "Mirror":
-        return cls(folder, Manifest(tuple(columns), tuple(key), uuid.uuid4().hex))
 
     @property
     def types(self) -> dict[str, str]:

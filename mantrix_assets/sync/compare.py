@@ -70,7 +70,7 @@ class Comparison:
     def run(self, writer: Writer, last: Checkpoint | None, streams: bool) -> Changes:
         """`last` is None unless it was delivered with the same settings. `streams` allows `inserts_all`."""
         self._writer = writer
-        fingerprint = writer.fingerprint() if last else None
+        fingerprint = writer.fingerprint()
         changes = None
         if last and not last.in_doubt and fingerprint == last.fingerprint:
             recent = 0 <= time.time() - last.compared_at < FULL_COMPARISON_SECONDS

@@ -43,6 +43,7 @@ def _follow(bench: Workbench, query: Query, feed: Feed) -> ModelResult | None:
         with early.destination.transaction([early.plan]) as (writer,):
             if not writer.is_empty():
                 return None
+            writer.fingerprint()
             early.changes = Changes(0, 0, inserts_all=True, others=0)
             early.begin(force=False)
             with contextlib.closing(_converted(early, itertools.chain([first], parts))) as batches:

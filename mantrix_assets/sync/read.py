@@ -122,7 +122,8 @@ class StreamRead:
         if window and audited:
             self._result.mode = "window"
             return self._merge(mirror, self._take(mirror, audited.read_between(*window)))
-        if self._is_due(manifest.read_in_full_at, self._declared.full_read_every or layout.full_read_every):
+        every = layout.full_read_every if self._declared.full_read_every is None else self._declared.full_read_every
+        if self._is_due(manifest.read_in_full_at, every):
             return None
         self._result.mode = "incremental"
         due = self._is_due(manifest.audited_at, self._declared.audit_every or timedelta())
@@ -199,6 +200,8 @@ class StreamRead:
         if old and (old.manifest.columns, old.manifest.key) != (new.manifest.columns, new.manifest.key):
             result.warnings.append(_drift(old.manifest, new.manifest))
             mirror = with_history(self._cursor, new, old) if self._keeps_deleted else new
+        elif old and _contents(old.manifest) == _contents(new.manifest):
+            mirror, result.changed = _noting(old, keeps_deleted=self._keeps_deleted), 0
         elif old and old.manifest.key:
             old = _noting(old, keeps_deleted=self._keeps_deleted)
             gone = f"(FROM {old.rows} ANTI JOIN {new.rows} USING ({old.keys}))"
@@ -213,6 +216,10 @@ class StreamRead:
 
 def _noting(mirror: Mirror, **facts: Any) -> Mirror:
     return Mirror(mirror.folder, replace(mirror.manifest, **facts))
+
+
+def _contents(manifest: Manifest) -> list[str]:
+    return [part.checksum for part in manifest.parts]
 
 
 def _drift(old: Manifest, new: Manifest) -> str:

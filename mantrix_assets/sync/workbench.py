@@ -20,7 +20,7 @@ from mantrix_assets.project.pipelines import RAW
 from mantrix_assets.project.project import Project
 from mantrix_assets.staging.session import Session
 from mantrix_assets.staging.store import Slot, Store, open_store
-from mantrix_assets.sync.allocator import reuse_large_blocks
+from mantrix_assets.sync.allocator import tune_memory
 from mantrix_assets.sync.results import Progress, Reporter
 
 Item = TypeVar("Item")
@@ -130,7 +130,7 @@ class Workbench:
 
 @contextlib.contextmanager
 def open_workbench(project: Project, report: Reporter | None = None) -> Iterator[Workbench]:
-    reuse_large_blocks()
+    tune_memory()
     store = open_store(project.staging)
     with store.scratch() as scratch:
         bench = Workbench(project, store, scratch, report or (lambda progress: None))

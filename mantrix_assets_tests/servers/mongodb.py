@@ -9,6 +9,7 @@ from bson import Decimal128
 
 from mantrix_assets_tests.servers import data_folder, free_port, install, unprivileged, wait_until
 
+PACKAGE = ("mongodb", "mongodb=8")
 PASSWORD = "test-owner-4711"
 # Test commands let a test make the server fail at a chosen moment.
 FOR_TESTS = (
@@ -20,7 +21,7 @@ FOR_TESTS = (
 
 class MongoServer:
     def __init__(self, folder, replica_set, settings):
-        self.bin = install("mongodb", "mongodb=8")
+        self.bin = install(*PACKAGE)
         self.folder, self.replica_set, self.settings, self.port = folder, replica_set, settings, free_port()
         self.client = pymongo.MongoClient(self.url_for("owner", PASSWORD), tz_aware=True)
         self._numbers = itertools.count()

@@ -80,7 +80,8 @@ _FACTS = f"""
             JOIN pg_class c ON c.oid = confrelid JOIN pg_namespace n ON n.oid = c.relnamespace
             WHERE conrelid = $1 AND contype = 'f' ORDER BY 1),
       (SELECT sum(pg_relation_size(oid))::bigint FROM family),
-      (SELECT bool_and(relkind IN ('r', 'p', 'm')) FROM family JOIN pg_class USING (oid)),
+      (SELECT bool_and(relkind IN ('r', 'p', 'm')) FROM family JOIN pg_class USING (oid))
+        AND has_table_privilege(oid, 'SELECT'),
       relkind = 'r' AND EXISTS (SELECT FROM family WHERE oid <> $1),
       relrowsecurity OR relhasrules,
       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgtype & 7 = 7 AND tgenabled <> 'D')

@@ -11,6 +11,7 @@ from mantrix_assets import quoting
 from mantrix_assets.connectors.destination import Plan, Rows
 from mantrix_assets.connectors.postgres import wire
 from mantrix_assets.connectors.postgres.catalog import Attribute, Relation, distrust_empty_statistics
+from mantrix_assets.connectors.postgres.fingerprint import Fingerprint
 from mantrix_assets.connectors.postgres.reading import Reading, Selection, matching
 from mantrix_assets.connectors.postgres.server import Server, Session
 from mantrix_assets.errors import MantrixError, TransientError, UniqueClashError
@@ -30,31 +31,16 @@ class PostgresWriter:
         self._server, self._session, self._reading = server, session, reading
         self._relation, self._plan = relation, plan
         self._table = relation.quoted
-        self._before: tuple[int, int] | None = None
-        self._added = self._written = self._sent = 0
+        self._fingerprint = Fingerprint(session, relation)
+        self._sent = 0
 
     def fingerprint(self) -> str | None:
-        """The transaction's snapshot hides others' later writes, so those show in the next run's."""
-        if not self._relation.has_xmin:
-            return None
         with self._explaining():
-            (own,) = self._session.row("SELECT (txid_current_if_assigned() % 4294967296)::text")
-            if self._before and own is None:
-                return str(self._before)
-            rows, total, ours = self._session.row(
-                f"SELECT count(*), coalesce(sum(hash_array_extended(ARRAY[xmin], 0)), 0), "
-                f"count(*) FILTER (WHERE xmin = '{own or 0}') FROM {self._table}"
-            )
-        expected = self._before[0] + self._added if self._before else rows
-        self._before = self._before or (rows, int(total))
-        # A trigger or a cascade may have changed other rows than the ones that were sent.
-        return str((rows, int(total))) if (rows, ours) == (expected, self._written) else None
+            return self._fingerprint.take()
 
     def is_empty(self) -> bool:
         with self._explaining():
-            empty = not self._session.rows(f"SELECT FROM {self._table} LIMIT 1")
-        self._before = (0, 0) if empty else self._before
-        return empty
+            return not self._session.rows(f"SELECT FROM {self._table} LIMIT 1")
 
     def read(self, keys: pa.Table | None = None) -> Iterator[pa.RecordBatch]:
         selection = Selection(
@@ -62,7 +48,6 @@ class PostgresWriter:
         )
         if keys is not None:
             return self._reading.rows_with(selection, keys)
-        self.fingerprint()
         return self._reading.rows(selection)
 
     def respell(self, column: str, values: pa.Array) -> pa.Array:
@@ -93,8 +78,7 @@ class PostgresWriter:
             )
         if inserted:
             self._advance_sequences()
-        self._added += inserted
-        self._written += inserted + updated
+        self._fingerprint.written += inserted + updated
         return inserted, updated
 
     def delete(self, keys: Rows) -> int:
@@ -105,8 +89,8 @@ class PostgresWriter:
             key = self._attributes(batch)
             statement = f"DELETE FROM {self._table} AS t USING {wire.unnest(key)} AS s WHERE {matching(key)}"
             with self._explaining():
+                self._fingerprint.replacing(batch)
                 deleted += self._session.run(statement, self._parameters(batch)).rowcount
-        self._added -= deleted
         return deleted
 
     def _explaining(self) -> contextlib.AbstractContextManager[None]:
@@ -145,6 +129,8 @@ class PostgresWriter:
         statement = self._update(self._attributes(updates)) if updates else ""
         if updates:
             self._check_identities(updates, params)
+            with self._explaining():
+                self._fingerprint.replacing(updates.select(self._plan.key))
         if inserts:
             insert = self._insertion(self._attributes(inserts), len(params) + 1)
             params = params + self._parameters(inserts)
