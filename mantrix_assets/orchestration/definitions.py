@@ -36,7 +36,7 @@ def build_definitions(folder: Path | str | None = None) -> dg.Definitions:
             parts.append(_pipeline(project, plan))
     parts += [_broken(name, error) for name, error in errors.items()]
     resources = connection_resources(project, (plan.pipeline for plan in plans.values()))
-    sensors = [alert_sensor(project, errors)] if getattr(project, "has_alerts", False) else []
+    sensors = [alert_sensor(project, errors)] if project.has_alerts else []
     return dg.Definitions.merge(*parts, dg.Definitions(jobs=action_jobs(project), sensors=sensors, resources=resources))
 
 

@@ -36,7 +36,7 @@ class Plan:
                 self.models[spec.key], self.specs[spec.key] = model, spec
         self.checks = [check for model in self.models.values() for check in check_specs(model)]
         self._set_freshness()
-        if getattr(pipeline.declared, "on_new_rows", None) and all(
+        if pipeline.declared.on_new_rows and all(
             each.sync != "incremental" for each in pipeline.source.streams.values()
         ):
             raise pipeline.file.error(("on_new_rows",), "on_new_rows: watches incremental streams. Make one so.")

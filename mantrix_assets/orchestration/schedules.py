@@ -21,7 +21,7 @@ _BUSY = dg.SkipReason("The previous run has not finished.")
 def starters(project: Project, plan: Plan, job: "AssetJob") -> dg.Definitions:
     schedules = [_on_the_clock(plan, each, job) for each in plan.triggers if not each.schedule.after]
     sensors = [_after(plan, each, job) for each in plan.triggers if each.schedule.after]
-    if getattr(plan.pipeline.declared, "on_new_rows", None):
+    if plan.pipeline.declared.on_new_rows:
         sensors.append(_on_new_rows(project, plan, job))
     return dg.Definitions(schedules=schedules, sensors=sensors)
 
