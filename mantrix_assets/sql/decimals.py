@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from decimal import Decimal
 
 from mantrix_assets import quoting
 from mantrix_assets.connectors.assignment import family
+from mantrix_assets.connectors.destination import Field
 from mantrix_assets.errors import ProjectError
 from mantrix_assets.sql import macros
 from mantrix_assets.sql.edits import Edits, shape
@@ -16,6 +18,12 @@ from mantrix_assets.staging.session import Cursor
 _FLOAT_SCALE, _TEXT_SCALE, _FACTOR_SCALE = 20, 18, 12
 _MERGES = ("CASE_EXPR", "OPERATOR_COALESCE", "SET_OPERATION_NODE", "EXPRESSION_LIST", "ARRAY_CONSTRUCTOR")
 _MERGING_FUNCTIONS = ("greatest", "least", "if", "ifnull", "list_value")
+
+
+def widened(field: Field) -> Field:
+    """Digits that were counted in today's rows are no limit, and must not be taken for one."""
+    type = re.sub(r"^DECIMAL\(\d+", "DECIMAL(38", field.type)
+    return field if type == field.type else replace(field, type=type, sql=f"CAST({field.sql} AS {type})")
 
 
 def at_risk(trees: list[Tree], uses_unsized: bool) -> bool:

@@ -1,7 +1,5 @@
 """PostgreSQL's JSON and text habits in DuckDB's dialect. A model that has none of them is left as it is."""
 
-from collections.abc import Iterable
-
 from mantrix_assets.sql.edits import Edits
 from mantrix_assets.sql.functions import JSON_SETS, REWRITE_JSON
 from mantrix_assets.sql.tree import Node, Tree, function_name
@@ -31,7 +29,7 @@ _TRUTHS = ("COMPARISON", "CONJUNCTION", "BETWEEN")
 
 
 def with_habits(tree: Tree) -> Tree:
-    nodes = [node for node in tree.nodes if _is_arrow(node) or _replacement(node)]
+    nodes = [node for node in tree.nodes if _is_arrow(node) or ("function_name" in node and _replacement(node))]
     if not nodes:
         return tree
     if any(_is_arrow(node) and any(map(_is_truth, (node["lhs"], node["expr"]))) for node in nodes):
@@ -114,10 +112,10 @@ def _gives_list(path: Node) -> bool:
     )
 
 
-def inexact_json(trees: Iterable[Tree], reads_fields: bool) -> set[str]:
+def inexact_json(trees: list[Tree], reads_fields: bool) -> set[str]:
     """The types of the columns whose JSON DuckDB might parse itself, reading fractions into doubles."""
     nodes = [node for tree in trees for node in tree.nodes]
-    if any(_is_arrow(node) or function_name(node) in REWRITE_JSON for node in nodes):
+    if any(tree.calls & REWRITE_JSON for tree in trees) or any(map(_is_arrow, nodes)):
         return {"JSON", "JSON[]", "VARCHAR"}
     types = {str(node["type_name"]).upper() for node in nodes if "type_name" in node}
     indexes = any(node.get("type") in ("ARRAY_EXTRACT", "STRUCT_EXTRACT") for node in nodes)

@@ -105,7 +105,8 @@ class Lineage:
         alias, names = item.get("alias"), item.get("column_names", [])
         if item["class"] == "STAR" and not item["columns"] and not alias:
             return self._star(item, ctes, scope)
-        if item["class"] == "COLUMN_REF" and len(found := self._lookup(names, scope)) == 1:
+        is_field = len(names) > 2 and (self._table(names[0], scope) or self._lookup(names[:1], scope))
+        if item["class"] == "COLUMN_REF" and not is_field and len(found := self._lookup(names, scope)) == 1:
             return [Output(alias or names[-1], found[0].origin)]
         if [name.lower() for name in names] == ["current_timestamp"] or function_name(item) in LOAD_STAMPS:
             self.stamps.add(id(item))
@@ -188,7 +189,7 @@ class Lineage:
         left = self._from(node["left"], ctes, scope)
         visible_tables = len(scope.tables)
         right = self._from(node["right"], ctes, scope)
-        self._expression(node.get("condition", {}), ctes, scope)
+        self._expression({key: value for key, value in node.items() if key not in ("left", "right")}, ctes, scope)
         shared = node.get("using_columns", [])
         if node["ref_type"] not in ("REGULAR", "CROSS", "POSITIONAL", "ASOF"):
             self._use(left + right)
@@ -225,7 +226,9 @@ class Lineage:
                 self._lookup(names[:size], current) or any(each.is_called(names[0]) for each in current.aliases)
                 for size in range(1, len(names))
             )
-            self._use([*found, *whole_row, *(each for each in current.aliases if each.is_called(names[0]))])
+            # An earlier output may also be called `alias.name`.
+            spelled = names[:2] if names[0].lower() == "alias" else names[:1]
+            self._use([*found, *whole_row, *(each for each in current.aliases if any(map(each.is_called, spelled)))])
             current = None if found and len(names) == 1 else current.outer
         for child in children(node):
             self._expression(child, ctes, scope)
@@ -233,8 +236,7 @@ class Lineage:
     def _lookup(self, names: Sequence[str], scope: _Scope) -> list[Output]:
         if len(names) == 1:
             return self._named(names[0], [each for _, columns in scope.tables for each in columns])
-        is_struct_field = len(names) > 2 and self._table(names[0], scope)
-        return [] if is_struct_field else self._named(names[-1], self._table(names[-2], scope))
+        return self._named(names[-1], self._table(names[-2], scope))
 
     def _named(self, name: str, columns: Sequence[Output]) -> list[Output]:
         found = [each for each in columns if each.is_called(name)]

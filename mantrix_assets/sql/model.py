@@ -18,7 +18,7 @@ from mantrix_assets.sql.lineage import STAMP, Lineage, Origin, Output
 from mantrix_assets.sql.normalise import Input, RawColumn, normalise
 from mantrix_assets.sql.templates import pointing_at
 from mantrix_assets.sql.traits import traits_of
-from mantrix_assets.sql.tree import TableName, Tree, function_name
+from mantrix_assets.sql.tree import TableName, Tree
 from mantrix_assets.staging.session import Cursor, Session
 
 if TYPE_CHECKING:
@@ -136,8 +136,14 @@ class BoundModel:
         # Importing sqlglot takes longer than a small run.
         from mantrix_assets.sql.postgres.queries import translate_model
 
-        sql, self._translated[name] = translate_model(statement.sql, statement.label, self._postgres_columns)
+        sql, self._translated[name] = translate_model(statement.sql, statement.label, self._postgres_table)
         return Tree(sql, statement.label)
+
+    def _postgres_table(self, table: TableName) -> tuple[list[tuple[str, "Type"]], tuple[str, ...]]:
+        key = self.inputs[table].mirror.manifest.key if table in self.inputs else ()
+        own = [(raw.column.name, raw) for (each, _), raw in self._raw.items() if each == table and raw.column]
+        kept = tuple(raw.name for name, raw in own if name in key and not raw.cast)
+        return self._postgres_columns(table), kept if len(kept) == len(key) else ()
 
     def _postgres_columns(self, table: TableName) -> list[tuple[str, "Type"]]:
         from mantrix_assets.sql.postgres.values import Type, type_of
@@ -173,8 +179,8 @@ class BoundModel:
             self.cursor.close()
             self.cursor = self._session.cursor(ordered=True)
         schemas = {quoting.name(schema) for schema, _ in (*self.inputs, *self._trees)}
-        self.cursor.run(f"ATTACH ':memory:' AS {self._catalog}; USE {self._catalog}")
-        self.cursor.run("; ".join(f"CREATE SCHEMA {schema}" for schema in schemas))
+        creations = "".join(f"; CREATE SCHEMA {schema}" for schema in schemas)
+        self.cursor.run(f"ATTACH ':memory:' AS {self._catalog}; USE {self._catalog}{creations}")
         self._create_habits(lineage)
         passed = {each.origin for each in outputs if each.origin}
         columns = self._define(passed)
@@ -194,12 +200,12 @@ class BoundModel:
         written = [tree for name, tree in self._trees.items() if name not in self._translated]
         inexact = habits.inexact_json(written, lineage.reads_fields) if written else set()
         nodes = [node for tree in self._trees.values() for node in tree.nodes]
-        called = set(map(function_name, nodes))
+        called = {name for tree in self._trees.values() for name in tree.calls}
         for origin in self._used - {STAMP}:
             if self._raw[origin].type in inexact:
                 self._raw[origin] = replace(self._raw[origin], reparsed=True)
                 called.add("mx_outgrows_double")
-        jsonb = any(str(node.get("type_name")).lower() == "jsonb" for node in nodes)
+        jsonb = any(node["type_name"].lower() == "jsonb" for node in nodes if "type_name" in node)
         if sql := macros.creation(called) + "CREATE TYPE jsonb AS JSON" * jsonb:
             self.cursor.run(sql)
 
@@ -278,7 +284,8 @@ class BoundModel:
                 field = Field(name, type, alias, raw.column)
                 if self._is_stored(origin):
                     field = Field(name, raw.column.type, f"({raw.decoded(alias)})", raw.column, alias)
-            self.fields.append(field)
+            is_unsized = origin in self._unsized and not (raw and raw.cast) if origin else self._used & self._unsized
+            self.fields.append(decimals.widened(field) if is_unsized else field)
             self._aliases[name] = alias
             self.stamps |= {name} if origin == STAMP and STAMP not in self._used else set()
             self.from_star |= {name} if output.from_star else set()

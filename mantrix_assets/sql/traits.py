@@ -1,6 +1,6 @@
 """What a model's form proves about it. Each trait is false unless it is certain."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from mantrix_assets.sql import functions
@@ -27,7 +27,7 @@ class Traits:
     """The order in which rows arrive may change a value."""
 
 
-def traits_of(trees: Iterable[Tree], stamps: Collection[int], uses_floats: bool, streams: int) -> Traits:
+def traits_of(trees: Collection[Tree], stamps: Collection[int], uses_floats: bool, streams: int) -> Traits:
     nodes = [node for tree in trees for node in [{"node": tree.root}, *tree.nodes] if id(node) not in stamps]
     calls = {_call(node) for node in nodes if node.get("class") in ("FUNCTION", "COLUMN_REF")} - {"", *MACROS}
     classes = {node["class"] for node in nodes if "class" in node}
@@ -40,7 +40,7 @@ def traits_of(trees: Iterable[Tree], stamps: Collection[int], uses_floats: bool,
         and all(node.get("aggregate_handling", "STANDARD_HANDLING") == "STANDARD_HANDLING" for node in nodes)
         and not clauses & {"group_expressions", "group_sets", "having", "qualify", "sample"}
     )
-    names = {function_name(node) for node in nodes}
+    names = {name for tree in trees for name in tree.calls}
     casts_to_float = any(
         str(node.get("type_name")).upper() in ("DOUBLE", "FLOAT", "FLOAT4", "FLOAT8", "REAL") for node in nodes
     )

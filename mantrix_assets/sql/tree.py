@@ -35,6 +35,10 @@ class Tree:
         """Each before its children."""
         return list(walk(self.root))
 
+    @functools.cached_property
+    def calls(self) -> set[str]:
+        return {function_name(node) for node in self.nodes if "function_name" in node}
+
     def error(self, node: Node, message: str) -> ProjectError:
         return ProjectError(f"{self.label}:{self.line(node)}: {message}")
 

@@ -24,9 +24,9 @@ class Lab:
     def __init__(self, bench, mirrors, postgres):
         self.bench, self.mirrors, self.postgres = bench, mirrors, postgres
 
-    def bind(self, sql, dialect="duckdb", refs=(), **rules):
+    def bind(self, sql, dialect="duckdb", refs=(), draft="", **rules):
         statements = {("rev1", name): Statement(text, own, f"{name}.sql") for name, text, own in refs}
-        statements["rev1", "model"] = Statement(sql, dialect, "model.sql")
+        statements["rev1", "model"] = Statement(sql, dialect, "model.sql", draft)
         text = " ".join(statement.sql for statement in statements.values())
         inputs = {
             ("raw", name): Input(name, mirror, Rules(**rules))

@@ -60,3 +60,80 @@ select to_char(tz, 'FMDay, DD Mon YY HH12:MI:SS.MS am "Q"Q IYYY-IW MONTH'), tz a
 select encode(by, 'hex') as a, encode(by, 'base64') as b, encode(by, 'escape') as c, md5(t), decode('00ff', 'hex'), E'a\nb' as d, $$it's$$ as e from raw.things
 select array(select id from raw.orders order by total desc, id) as a, 2 = any (ai) as b, 'a' <> all (at) as c, ai[2:] as d, ai || 4 as e, id = any ('{1,2}') as f from raw.things
 select sqrt(id), power(id, 2), round(f::numeric, 1), ln(id) from raw.things where id < 4
+select - s::int, -2147483648 as a, - - 3 as b from raw.things
+select 1 as one, count(*) from raw.orders group by 1
+select 'x' as one, count(*) from raw.orders group by one order by 1
+select status as person, count(*) from raw.orders group by person, status
+select id, -id as total from raw.orders order by total limit 1
+select id, -id as total from raw.orders order by total + 0, id limit 1
+select p.id, p.name, count(o.id) from raw.people p left join raw.orders o on o.person = p.id group by p.id
+select distinct date_trunc('month', seen)::date as m from raw.orders order by 1 desc limit 2
+select coalesce(sum(total), 0) / 100 as a, coalesce(avg(tax), 0) as b, sum(tax) * 1.0 / count(*) as c from raw.orders
+select avg(extract(epoch from seen - '2024-01-01')) / 3600 as h, round(avg(extract(epoch from seen - '2024-01-01') / 3600), 1) as i from raw.orders
+select sum(total * (1 - tax / 100) * (1 + tax / 100)) as a, sum(tax / 100.0) as b, avg(id / 2.0) from raw.orders
+select sum(tax) / sum(sum(tax)) over () as a, status from raw.orders group by status
+select id, case status when 'paid' then 1 when 'open' then 2.5 end as a from raw.orders
+select id from raw.orders where (id, person) in (select id, boss from raw.people)
+select string_agg(id::text, ', ' order by seen desc, id) filter (where id > 1) as a from raw.orders
+select id, array_agg(total) over (order by id) as a, string_agg(status, '|') over (order by id) as b, nth_value(id, 2) over (order by id), last_value(id) over (order by tax rows between current row and unbounded following) from raw.orders
+select id, sum(id) over (order by total range between 1 preceding and 1 following) as a, sum(id) over (order by id groups 1 preceding exclude current row) as b, cume_dist() over (order by tax desc) from raw.orders
+select count(*) from raw.orders having count(*) > 100
+select id from raw.things where r in (0.3) or r = 1.5 or r = '-0.1'
+select id, c in ('ab ', 'x') as a, ci in ('ABC', 'B') as b, m in ('ok') as d, case c when 'ab  ' then 1 end as e, coalesce(c, 'z ') = 'z' as f, nullif(ci, 'ABC')::text as g, v::text = c as h, c = any('{"ab "}') as i from raw.things
+select a.id, b.id as o from raw.things a join raw.things b using (ci)
+select a.id, count(*) over (partition by ci) from raw.things a
+select ci ~ 'ABC' as a, ci::text ~ 'ABC' as b, ci || 'x' = 'abcX' as c, upper(ci) as d, ci ilike 'é' as e from raw.things
+select m::text, count(*) from raw.things group by m
+select e'a\\b' as a, 'a\b' as b, e'\x41\101\t\'' as c
+select 'a\b' as b, e'it\'s\t' as c, 'it''s' as d, 'a' || null as e
+select e'\x41\101\u00e9\q' as a
+select e'\a\v\0601' as a
+select 0x1F as a, 1_000 as b, .5 as c, 5. as d, 1.5e-3 as e, 99999999999999999999 as f
+select ts::time as a, ts::time - '01:00'::time as b, d + '01:00'::time as c, extract(epoch from ts::time) as e, ts::time::text as f, tz::date as g from raw.things
+select '2024-01-01T10:00:00Z'::timestamptz as a, '2024-01-01 10:00:00+0530'::timestamptz as b, '2024-01-01 23:00:00-05'::date as c, '2024-01-01 10:00+02'::timestamp as d, '2024-1-2'::date as e, 'infinity'::timestamp > '2024-01-01' as f
+select interval '-1 day 2 hours' as a, interval '1 day -02:00' as b, interval '1d 2h' as c, '90 min'::interval as d, interval '1 m' as e, interval '-1:30' as f
+select substring('abc' from 0 for 2) as a, substring('abc' for 2) as b, substring('abc', '2') as c, trim(leading 'xy' from 'xyz') as d, trim(both from ' a ') as e, trim('xa', 'x') as f, trim(trailing from ' a ') as g
+select substr('abc', '2') as a, left('abc', '1') as b, round('1.5') as c, round(2.5::float8) as d, round(-0.5::float8) as e, 5 / '2' as f, '1' + 1.5 as g
+select concat(null), concat(n, d, o) as b, concat_ws(null, 'a') as c from raw.things
+select array[1, null] @> array[null::int] as a, '{}'::int[] && '{1}' as b, null = any('{}'::int[]) as c, array[1,null] = array[1,null] as d, array[]::text[] as e, array[1.5, 2] as f
+select j['b']['c'][0] as a, j #> '{b}' as b, j[0] as c, j['0'] as d from raw.things
+select k, n from jsonb_object_keys('{"b":1,"aa":2,"a":3}'::jsonb) with ordinality t(k, n)
+select '"é\n"'::jsonb ->> 0 as a, '{"a":"x\u0001"}'::jsonb ->> 'a' as b, '{"a":1.0e2}'::jsonb -> 'a' as c, ' 1 '::json ->> 0 as d, jsonb_build_object('a', 1.50) ->> 'a' as e
+select generate_series(1, id) as a, unnest(ai) as b from raw.things
+select id, unnest(ai) + 1 as b, count(*) over () from raw.things
+select id, unnest(ai) as b from raw.things order by id limit 2
+select x, y from unnest(array[1,2], array['a']) t(x, y)
+select * from generate_series(3, 1) g
+select * from generate_series(timestamp '2024-03-31', timestamp '2024-01-01', '-1 month')
+select id from raw.orders limit null
+(select id from raw.orders order by id limit 1) union all (select 5) order by 1 desc limit 1
+with a as (select 1 as x), a2 as (with a as (select 2 as x) select * from a) select * from a, a2 as b(y)
+with recursive n as (select 1 as i union all select i + 1 from n where i < 4) select sum(i) from n
+with recursive n(d) as (select date '2024-01-30' union select d + 1 from n where d < '2024-02-02') select * from n
+select o.* from raw.orders o where exists (select * from raw.people p where p.id = o.person and p.seen = seen)
+select id, p.name from raw.orders o full join raw.people p using (id) full join (select 9 as id) z using (id)
+select o.id from raw.orders o left join raw.people p on p.id = o.person or p.boss = o.id and p.name like 'B%'
+select to_char(d, 'YYYY-"W"IW') as a, to_char(ts, 'yyyymmdd hh24') as b, to_char(d, 'Day') as c, to_char(ts, 'FMHH FMMS') as e from raw.things
+select to_timestamp('2024-02-03 04:05:06', 'YYYY-MM-DD HH24:MI:SS') as a, to_date('03/02/2024', 'DD/MM/YYYY') as b, date(timestamp '2024-01-01 10:00')
+select bool_and(o), every(o) as e, count(o), max(v), min(c) = '' as z, sum(b), sum(s) as s, avg(b) filter (where id <> 4) as ab from raw.things
+select sum(distinct total), avg(distinct total) as a, count(distinct (id, person)) from raw.orders
+select sum(distinct total), avg(distinct total) as a, jsonb_agg(distinct status order by status) from raw.orders
+select id from raw.things where o is unknown or t isnull or i notnull
+select b::numeric / 3 as a from raw.things where id <> 4
+select round(b::numeric / 3, 2) as a, round(n / 0.007 / 0.0003, 10) as b, round(u / (n / 7), 3) as c from raw.things where id <> 3
+select 1 as "a""b", 2 as Été, 'x' as "select" /* ; */ -- ;
+select left(t, -2) as a, right(t, -2) as b, strpos(t, '') as c, replace(t, '', 'x') as d, translate(t, 'llo', 'LM') as e, lpad(t, 5, '日x') as f, length(t), t like '_______________' as g from raw.things
+select array_agg(id order by id) filter (where false) as a, (array_agg(total order by seen desc nulls last))[1] as b from raw.orders
+select id, (id, person) in (select id, boss from raw.people) as a, (id, person) not in ((1, 1), (4, 2)) as b, (id, tax) = (3, 1) as c from raw.orders
+select p.*, sum(o.total) from raw.people p join raw.orders o on o.person = p.id group by p.id order by p.name collate "C" limit 5
+select t ~ E'\\d+' as a, e'\d\\' as b from raw.things
+select key, value, n from jsonb_each('{"b":1,"aa":2.50,"a":[3]}'::jsonb) with ordinality t(key, value, n)
+select o.status, p.name, count(*) from raw.orders o join raw.people p on p.id = o.person group by o.status, p.name
+select -2 ^ 2::float8 as a, 2 * 3 % 4 as b, not true = false as c, 1 < 2 is true as d, 2 ^ 3 ^ 2 as e, 2 * 3 ^ 2 as f, 7 - 2 - 1 as g, 1 + 7 % 4 * 2 as h
+select id, not o is null as a, not o and id > 2 or id = 1 as b, o = id in (1, 2) as c, id between 1 and 3 and o as d, id = 1 is not true as e from raw.things
+select id, o is null = false as a, not id in (1) as b, not t like 'H%' as c, id is distinct from 1 + 1 as d, o is distinct from id = 2 as e from raw.things
+select id, o = id between 1 and 2 as a, o = t like 'H%' as b, id between 1 and 2 = o as c, id in (1) is null as d, o = not o as e from raw.things
+select id, 'n' || id + 1 as a, t || v like '%b' as b, j ->> 'k' || 'x' = 'vx' as c, j -> 'b' ? 'c' and o as d, -ai[1] as e, -n::int as f, j ->> 'a' is null as g from raw.things
+select id, tz at time zone 'Asia/Tokyo' + interval '1 day' as a, tz at time zone 'Asia/Tokyo'::text as b, d - interval '1 day' * id as c, d + interval '1 day' - interval '1 hour' as e, interval '1 day' / 2 as f from raw.things
+select id, o is not null is true as a, not not o as b, id > 1 is distinct from o as c, not o is distinct from true as d, t ~ 'H' = o as e, t like 'H%' is not false as f from raw.things
+select 1 as x union select 2 intersect select 2 except select 3 union all select 1

@@ -77,6 +77,9 @@ select id, seen, "1" as total from (pivot (select *, id as k from <q>) on k in (
 select id, seen, total from (unpivot (select id, seen, total as a, total as b from <q>) on a, b into name k value total)
 with recursive c as (select id, seen, total from <q> union all select id + 5, seen, total from c where id < 5) from c
 select 1 as id, null::timestamp as seen, 1 as total from <q> group by ()
+select id, seen, u as total from (select id, seen, total as t, alias.t + 1 as u from <q>)
+select id, seen, s.x.total from <q> x, (select {x: {total: 5}} as s)
+select id, seen, (select a.total from ((select 1) a cross join (select 1 as total) b) j limit 1) as total from <q> a
 with unused as (from raw.people) select * from <q>
 """.strip().splitlines()
 BASES = ["(select id, seen, total from raw.orders)", "(select id, seen, tax as total from raw.orders)"]

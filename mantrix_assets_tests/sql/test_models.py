@@ -111,6 +111,17 @@ def test_output_names_must_differ_in_more_than_case(lab, dialect):
         lab.rows('select id, 1 as "ID" from raw.orders', dialect)
 
 
+def test_a_binding_error_points_at_the_draft(lab, dialect):
+    draft = "select\n{% for name in ['id', 'tax'] %}\n  {{ name }},\n{% endfor %}\n  nope\nfrom raw.orders"
+    with pytest.raises(ProjectError, match=r"model\.sql:5: .*nope"):
+        lab.rows(render(draft, "model.sql", {}), dialect, draft=draft)
+
+
+def test_a_numeric_without_declared_digits_is_reported_with_all_38(lab, dialect):
+    with lab.bind("select total, coalesce(total, 0) as filled, tax from raw.orders", dialect) as bound:
+        assert [field.type for field in bound.fields] == ["DECIMAL(38,3)", "DECIMAL(38,3)", "DECIMAL(6,2)"]
+
+
 def test_dialects_can_ref_each_other(lab):
     refs = [("a", "select id, total, id / 2 as half from raw.orders", "duckdb")]
     refs += [("b", "select id / 2 as whole, half, total from rev1.a", "postgres")]
@@ -139,7 +150,6 @@ def test_streams_and_models_are_found_in_both_dialects(source, warehouse, dialec
         ("select *\nfrom public.t", "m.sql:5: public.t is not a table here. Write raw.public__t"),
         ("select * from\n{{ ref('m') }}", "m.sql:5: models ref each other in a circle"),
         ("select id\n) from raw.public__t", "m.sql:5: "),
-        ("select id,\nnope from raw.public__t", "m.sql:5: .*nope"),
     ],
 )
 def test_errors_point_at_the_draft(source, dialect, sql, problem):

@@ -11,7 +11,7 @@ from mantrix_assets_tests.sql.expressions import expressions
 from mantrix_assets_tests.sql.lab import unordered
 
 CORPUS = (Path(__file__).parent / "postgres_corpus.sql").read_text(encoding="utf-8").splitlines()
-EXAMPLES = int(os.environ.get("MANTRIX_TEST_EXAMPLES", 100))
+EXAMPLES = int(os.environ.get("MANTRIX_TEST_EXAMPLES", 250))
 
 
 @pytest.mark.parametrize("sql", CORPUS, ids=range(1, len(CORPUS) + 1))
@@ -82,6 +82,8 @@ def test_an_error_in_postgres_is_an_error_here(lab, expression):
         ("count(distinct ci)", r"lower\("),
         ("c like 'a'", "Cast it to text"),
         ("u::text", "Round it"),
+        ("to_jsonb(u) #>> '{}'", "Round them"),
+        ("ai[1:2][1]", "parentheses"),
         ("f::text", "Cast it to numeric"),
         ("sqrt(n)", "::float8"),
         ("regexp_replace(t, 'a|ab', '')", "one call for each"),

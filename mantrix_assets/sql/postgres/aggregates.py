@@ -83,11 +83,11 @@ def _array_agg(clauses: Clauses, value: Value) -> Value:
 
 def _json_agg(name: str, clauses: Clauses, value: Value) -> Value:
     items = clauses.collect(settled(value), lambda item: documents.or_null(documents.to_json(item, name)))
-    return documents.enclosed("[]", items, name)
+    return documents.enclosed("[]", items, name, [value])
 
 
 def _json_object_agg(name: str, clauses: Clauses, key: Value, value: Value) -> Value:
-    return documents.enclosed("{}", clauses.call("string_agg", documents.pair(key, value), "','"), name)
+    return documents.enclosed("{}", clauses.call("string_agg", documents.pair(key, value), "','"), name, [value])
 
 
 def _neighbour(name: str, clauses: Clauses, value: Value, offset: Value | None = None, default: Value = NULL) -> Value:

@@ -95,7 +95,7 @@ def cast(value: Value, name: str) -> Value:
         scalar = Value(f"mx_json_scalar({sql}, '{'boolean' if name == 'bool' else 'number'}')", TEXT)
         return cast(cast(scalar, "numeric") if name in INTEGERS else scalar, name)
     if given in JSONS and name in JSONS:
-        return Value(sql, Type(name, loose=True))
+        return Value(sql, replace(value.type, name=name, loose=True))
     if given in MOMENTS and (name in MOMENTS or (name == "time" and given != "date")):
         return Value(f"CAST(CAST({sql} AS TIMESTAMP) AS {type.duckdb})", type)
     if {given, name} == {"bool", "int4"}:
@@ -135,7 +135,7 @@ def unify(values: Sequence[Value]) -> list[Value]:
     types = [value.type for value in values if not value.sql.startswith("CAST(NULL AS")] or [values[0].type]
     scales = {type.scale for type in types}
     loose = len(scales) > 1 or any(type.loose for type in types)
-    type = common_collation(known, Type(name, array, max(scales), loose))
+    type = common_collation(known, Type(name, array, max(scales), loose, any(type.respelled for type in types)))
     return [Value(f"CAST({each.sql} AS {type.duckdb})" if name == "numeric" else each.sql, type) for each in values]
 
 

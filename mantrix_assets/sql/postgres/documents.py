@@ -36,6 +36,8 @@ def at_path(value: Value, keys: Sequence[Value]) -> Value:
 
 
 def as_text(value: Value) -> Value:
+    if value.type.respelled:
+        raise Refusal("the numbers in this JSON have no exact text. Round them before they go into it.")
     return Value(f"mx_json{'' if value.type.loose else 'b'}_as_text({value.sql})", TEXT)
 
 
@@ -57,7 +59,13 @@ def to_json(value: Value, name: str) -> Value:
         text = f"to_json({cast(value, 'text').sql})"
     else:
         raise Refusal(f"{value.type} has no exact JSON here. Cast it to text or numeric first.")
-    return Value(f"CAST({text} AS JSON)", Type(name, loose=True))
+    return Value(f"CAST({text} AS JSON)", _built_from([value], name))
+
+
+def _built_from(values: Sequence[Value], name: str) -> Type:
+    types = [value.type for value in values]
+    respelled = any(t.respelled or t.name == "float8" or (t.name == "numeric" and t.loose) for t in types)
+    return Type(name, loose=True, respelled=respelled)
 
 
 def _shortest(value: Value) -> str:
@@ -73,19 +81,21 @@ def pair(key: Value, value: Value) -> str:
     return f"CAST(to_json({name}) AS VARCHAR) || ':' || {or_null(to_json(value, 'json'))}"
 
 
-def enclosed(brackets: str, inside: str, name: str) -> Value:
-    return Value(f"CAST('{brackets[0]}' || {inside} || '{brackets[1]}' AS JSON)", Type(name, loose=True))
+def enclosed(brackets: str, inside: str, name: str, values: Sequence[Value]) -> Value:
+    return Value(f"CAST('{brackets[0]}' || {inside} || '{brackets[1]}' AS JSON)", _built_from(values, name))
 
 
 def build_object(arguments: Sequence[Value], name: str) -> Value:
     if len(arguments) % 2:
         raise Refusal("an object needs a value for each key. Add one.")
     pairs = map(pair, arguments[::2], arguments[1::2])
-    return enclosed("{}", " || ',' || ".join(pairs) or "''", name)
+    return enclosed("{}", " || ',' || ".join(pairs) or "''", name, arguments)
 
 
 def build_array(arguments: Sequence[Value], name: str) -> Value:
-    return enclosed("[]", " || ',' || ".join(or_null(to_json(each, name)) for each in arguments) or "''", name)
+    return enclosed(
+        "[]", " || ',' || ".join(or_null(to_json(each, name)) for each in arguments) or "''", name, arguments
+    )
 
 
 def contains(value: Value, wanted: Value) -> Value:

@@ -106,10 +106,8 @@ def _value(node: exp.Expr, scope: Scope) -> Value:
             return NULL
         case exp.Boolean():
             return Value(str(node.this).lower(), BOOL)
-        case exp.Literal() | exp.RawString():
+        case exp.Literal() | exp.RawString() | exp.ByteString():
             return _number(node.name) if node.is_number else quoted(node.name)
-        case exp.ByteString() if re.fullmatch(r"[^\\]*", node.name):
-            return quoted(node.name)
         case exp.Neg():
             value = part("this")
             if value.literal and node.this.unnest().is_number:
@@ -140,6 +138,8 @@ def _value(node: exp.Expr, scope: Scope) -> Value:
                 return _array_query(node.expressions[0], scope)
             return casts.array_of([translate(item, scope) for item in node.expressions])
         case exp.Bracket() if len(node.expressions) == 1:
+            if isinstance(node.this, exp.Bracket) and isinstance(node.this.expressions[0], exp.Slice):
+                raise Refusal("a second subscript is a second dimension. Put the slice in parentheses.")
             return _subscript(part("this"), node.expressions[0], scope)
         case exp.Subquery() | exp.Select():
             query, value = _one_column(node, scope)
@@ -187,6 +187,8 @@ def _predicate(node: exp.Expr, scope: Scope) -> Value | None:
             sql = " AND ".join(operators.compare(symbol, part("this"), part(end)).sql for symbol, end in ends)
         case exp.Exists():
             sql = f"EXISTS ({scope.translate(node.this, scope).sql})"
+        case exp.In() | exp.EQ() if isinstance(node.this, exp.Tuple):
+            sql = _row_among(node, scope)
         case exp.In() if node.args.get("query"):
             sql = _quantified("=", "ANY", part("this"), node.args["query"], scope)
         case exp.In() if node.expressions:
@@ -216,6 +218,26 @@ def _predicate(node: exp.Expr, scope: Scope) -> Value | None:
         case _:
             return None
     return Value(f"(NOT ({sql}))" if node.args.get("negate") else f"({sql})", BOOL)
+
+
+def _row_among(node: exp.Expr, scope: Scope) -> str:
+    row = [translate(each, scope) for each in node.this.expressions]
+
+    def equals(other: Sequence[Value]) -> str:
+        if len(other) != len(row):
+            raise Refusal("these rows have different numbers of columns. Give each the same.")
+        return f"({' AND '.join(operators.compare('=', a, b).sql for a, b in zip(row, other, strict=True))})"
+
+    if not node.args.get("query"):
+        others = [
+            each.expressions if isinstance(each, exp.Tuple) else [] for each in node.expressions or [node.expression]
+        ]
+        return " OR ".join(equals([translate(each, scope) for each in other]) for other in others)
+    query = scope.translate(node.args["query"], scope)
+    names = [f"c{number}" for number in range(len(query.columns))]
+    test = equals([Value(f"mx_among.c{n}", settled(value).type) for n, (_, value) in enumerate(query.columns)])
+    exists = f"EXISTS (SELECT 1 FROM ({query.sql}) AS mx_among({', '.join(names)}) WHERE {test}"
+    return f"CASE WHEN {exists}) THEN true WHEN NOT {exists} IS NULL) THEN false END"
 
 
 def _quantifier(node: exp.Expr) -> tuple[str, exp.Expr] | None:
@@ -323,6 +345,9 @@ def _call(node: exp.Expr, scope: Scope) -> Value:
         orders, given[-1] = given[-1].expressions, given[-1].this
     if distinct := len(given) == 1 and isinstance(given[0], exp.Distinct):
         given = given[0].expressions
+    if name == "count" and distinct and isinstance(given[0], exp.Tuple):
+        row = ", ".join(check_comparable(settled(translate(each, scope))).sql for each in given[0].expressions)
+        return Value(Clauses(True, "", after).call("count", f"row({row})"), INT8)
     counts_rows = name == "count" and len(given) == 1 and isinstance(given[0], exp.Star)
     arguments = [] if counts_rows else [translate(each, scope) for each in given]
     if group and len(group) == 1:

@@ -282,7 +282,10 @@ def _series(start: Value, stop: Value, step: Value | None = None) -> Value:
 
 
 def _elements(value: Value, macro: str = "mx_json_elements") -> Value:
-    return Value(f"{macro}({documents.unique(value)})", replace(value.type, array=True))
+    items = f"{macro}({documents.unique(value)})"
+    if macro != "mx_json_elements" and value.kind == "jsonb" and value.type.loose:
+        items = f"mx_in_jsonb_order({items}, json_keys({value.sql}))"
+    return Value(items, replace(value.type, array=True))
 
 
 def _texts(items: Value) -> Value:
@@ -291,7 +294,7 @@ def _texts(items: Value) -> Value:
 
 
 def _keys(value: Value) -> Value:
-    return Value(f"mx_json_keys({documents.unique(value)})", Type("text", array=True))
+    return Value(_elements(value, "mx_json_keys").sql, Type("text", array=True))
 
 
 _FUNCTIONS: dict[str, Callable[..., Value]] = {

@@ -19,16 +19,18 @@ from mantrix_assets.sql.postgres.values import INT8, Type, Value, check_comparab
 from mantrix_assets.sql.tree import TableName
 
 Columns = list[tuple[str, Type]]
+Describe = Callable[[TableName], tuple[Columns, tuple[str, ...]]]
+"""Gives a table's columns and its key."""
 _TAIL = ("with_", "order", "limit", "offset")
 _LINE = "\0{}\0"
 
 
-def translate_model(sql: str, label: str, columns_of: Callable[[TableName], Columns]) -> tuple[str, Columns]:
+def translate_model(sql: str, label: str, describe: Describe) -> tuple[str, Columns]:
     """DuckDB SQL, with each clause on the line that it came from, and its columns."""
     root = parse(sql, label)
     try:
         with at(root):
-            query = (translator := _Translator(root, columns_of)).query(root, Scope(translator.query))
+            query = (translator := _Translator(root, describe)).query(root, Scope(translator.query))
     except Refusal as refusal:
         raise ProjectError(f"{label}:{refusal.line}: {refusal}") from None
     except RecursionError:
@@ -56,8 +58,8 @@ class _From:
 
 
 class _Translator:
-    def __init__(self, root: exp.Expr, columns_of: Callable[[TableName], Columns]) -> None:
-        self._root, self._columns_of = root, columns_of
+    def __init__(self, root: exp.Expr, describe: Describe) -> None:
+        self._root, self._describe = root, describe
         self._numbers = itertools.count(1)
 
     def query(self, node: exp.Expr, outer: Scope) -> Relation:
@@ -188,11 +190,18 @@ class _Translator:
             words: dict[type, str] = {exp.Rollup: "ROLLUP", exp.Cube: "CUBE", exp.GroupingSets: "GROUPING SETS"}
             if isinstance(node, (*words, exp.Tuple)):
                 return f"{words.get(type(node), '')} ({', '.join(map(key, node.expressions))})"
-            is_input = isinstance(node, exp.Column) and find(name_of(node.this), scope.columns)
+            is_input = isinstance(node, exp.Column) and (node.table or find(name_of(node.this), scope.columns))
             return check_comparable(settled(translate(node, scope)) if is_input else _target(node, scope, outputs)).sql
 
         only(clause, "expressions")
-        return ", ".join(map(key, clause.expressions))
+        keys = [key(each) for each in clause.expressions]
+        # A table's other columns may be selected once its key is grouped.
+        selected = {value.sql for _, value in outputs}
+        named = {name_of(each.this) for each in (clause.parent or clause).find_all(exp.Column)}
+        for table in scope.tables.values():
+            if table.key and {name for name, value in table.columns if value.sql in keys} >= set(table.key):
+                keys += [v.sql for name, v in _shown(table.columns) if name in named or v.sql in selected]
+        return ", ".join(dict.fromkeys(keys))
 
     def _tail(self, node: exp.Expr, scope: Scope, outputs: list[Named], distinct_on: list[str]) -> str:
         limit, offset, keys = node.args.get("limit"), node.args.get("offset"), []
@@ -286,15 +295,15 @@ class _Translator:
             alias, columns = self._aliased(columns)
             if name in scope.tables:
                 raise Refusal(f"two tables are called {name!r}. Give one an alias.")
-            scope.tables[name or alias] = Relation(alias, columns)
+            scope.tables[name or alias] = Relation(alias, columns, () if names else relation.key)
             if function_name(inner) and len(columns) == 1:
                 scope.scalars[name] = columns[0][1]
             return _From(f"{_LINE.format(line_of(node))}{relation.sql} AS {alias}{names}", columns, [(alias, ())])
 
     def _table(self, node: exp.Table, scope: Scope) -> Relation:
         if node.db:
-            columns = self._columns_of((node.db.lower(), node.name.lower()))
-            return Relation(quoting.name(node.db, node.name), [(name, Value("", type)) for name, type in columns])
+            columns, key = self._describe((node.db.lower(), node.name.lower()))
+            return Relation(quoting.name(node.db, node.name), [(name, Value("", type)) for name, type in columns], key)
         if name_of(node.this) not in scope.ctes:
             hint = "Read a stream as raw.NAME or with source(), and a model with ref()"
             raise Refusal(f"{node.name!r} is not a table here. {hint}.")

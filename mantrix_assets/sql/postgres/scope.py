@@ -19,6 +19,7 @@ class Relation:
     sql: str
     columns: list[Named]
     """With those that are excluded, which can be named but are not in `*`."""
+    key: tuple[str, ...] = ()
 
 
 @dataclass

@@ -50,6 +50,8 @@ class Type:
     """The most decimals that a numeric has."""
     loose: bool = False
     """A numeric's decimals vary by value, or a JSON document is not spelled as jsonb spells it."""
+    respelled: bool = False
+    """JSON that was built from numbers whose spelling in PostgreSQL is not known."""
     collation: str = ""
     """Empty unless text is known to sort by code point: "C", or "ascii" if only ASCII letters have a case."""
     collated: bool = False
