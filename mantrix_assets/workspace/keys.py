@@ -68,7 +68,11 @@ def _grouped(sql: str, dialect: str, names: list[str]) -> list[str] | None:
 def _selected(column: exp.Column, items: list[exp.Expr], names: list[str]) -> str | None:
     """The output that a grouped column means, where only one of the two is qualified or it is an alias."""
     for item, name in zip(items, names, strict=True):
-        if isinstance(item, exp.Column) and item.name.lower() == column.name.lower() and not (item.table and column.table):
+        if (
+            isinstance(item, exp.Column)
+            and item.name.lower() == column.name.lower()
+            and not (item.table and column.table)
+        ):
             return name
     name = None if column.table else find_column(column.name, names) or ""
     # SQL prefers an input column to an alias, so `lower(city) as city ... group by city` may repeat a value.

@@ -124,7 +124,9 @@ def _describe(verdicts: Sequence[Verdict], outcome: Outcome) -> None:
 
 def _check_pipeline(pipeline: Pipeline, activity: ActivityOf | None, outcome: Outcome) -> None:
     declared = pipeline.declared
-    scheduled = declared.schedule or declared.on_new_rows or any(each.schedule for each in pipeline.destinations.values())
+    scheduled = (
+        declared.schedule or declared.on_new_rows or any(each.schedule for each in pipeline.destinations.values())
+    )
     if declared.active and not scheduled:
         outcome.warn(str(pipeline.file.error(("active",), "is active, but has no schedule. Add `schedule`.")))
     elif declared.active and activity and not activity(pipeline).has_succeeded:

@@ -30,7 +30,9 @@ def status(project: Project, target: str = "", activity: ActivityOf | None = Non
                 for name, declared in pipeline.destinations.items()
                 if name in {model.destination for model in each.models}
             ]
-            outcome.table("destinations", ("destination", "name", "connection", "schedule"), destinations, pipeline.name)
+            outcome.table(
+                "destinations", ("destination", "name", "connection", "schedule"), destinations, pipeline.name
+            )
             models = [_model(bench, model, release, outcome) for model in each.models]
             columns = ("model", "table", "revision", "draft", "rows", "checkpoint")
             outcome.table("models", columns, models, pipeline.name)

@@ -121,7 +121,9 @@ def _widened(bench: Workbench, query: Query, mirrors: Mirrors, fields: list[Fiel
         return fields
     with contextlib.closing(query.bind(bench, scaled)) as bound:
         return [
-            each if each.type == other.type else replace(each, type=re.sub(r"DECIMAL\(.*?\)", _WIDE_DECIMAL, other.type))
+            each
+            if each.type == other.type
+            else replace(each, type=re.sub(r"DECIMAL\(.*?\)", _WIDE_DECIMAL, other.type))
             for each, other in zip(fields, bound.fields, strict=True)
         ]
 

@@ -29,7 +29,9 @@ def one_model(project: Project, path: str) -> Model:
         example = f", such as {models[0].path}" if models else ""
         raise ProjectError(f"{path} is not one model. Name it as PIPELINE/DESTINATION/MODEL{example}.")
     if models[0].copied:
-        raise ProjectError(f"{path} is a copy of {models[0].copied}, so it has no SQL. Declare a model to give it some.")
+        raise ProjectError(
+            f"{path} is a copy of {models[0].copied}, so it has no SQL. Declare a model to give it some."
+        )
     return models[0]
 
 
@@ -48,7 +50,26 @@ def draft_queries(
             outcome.fail(str(error))
 
 
-def with_streams(project: Project, target: Target) -> list[Target]:
+def run_order(project: Project, path: str, outcome: Outcome) -> list[Target]:
+    """What `run` runs. A pipeline comes after those whose streams it reads, and no stream is read twice."""
+    steps = {each.pipeline.name: _with_streams(project, each) for each in each_target(project, path, outcome)}
+    if path:
+        return [step for each in steps.values() for step in each]
+    waiting, ordered = dict(steps), list[Target]()
+
+    def place(name: str) -> None:
+        if found := waiting.pop(name, None):
+            *upstream, own = found
+            for each in upstream:
+                place(each.pipeline.name)
+            ordered.append(own)
+
+    for name in steps:
+        place(name)
+    return ordered
+
+
+def _with_streams(project: Project, target: Target) -> list[Target]:
     """The target with the streams that its models read, after those that belong to other pipelines."""
     needed = {(target.pipeline.name, stream) for stream in target.streams}
     for model in target.models:
