@@ -8,7 +8,10 @@ from mantrix_assets.project.connections import Connection, connection_type
 
 
 class Connector(Source, Protocol):
-    """Built from a `Connection`, without connecting. A type that `is_destination` is a `Destination` too."""
+    """Built from a `Connection`, without connecting. A type that `is_destination` is a `Destination` too.
+
+    It may have a `cancel()`, which another thread calls to end the statements that are running.
+    """
 
     @property
     def location(self) -> str:

@@ -109,7 +109,7 @@ class Rows:
 
 
 class Writer(Protocol):
-    """One table in one transaction."""
+    """One table in one transaction. It may collect `warnings`, a list of messages for the run's record."""
 
     def fingerprint(self) -> str | None:
         """Changes whenever anyone writes to the table; None if there is no such thing, or it is in doubt.

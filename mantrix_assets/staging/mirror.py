@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mantrix_assets.connectors.source import BATCH_BYTES
+from mantrix_assets.staging.difference import differing
 from mantrix_assets.staging.parts import rows_in, scan, widest, write_parts
-from mantrix_assets.staging.session import Cursor, same
+from mantrix_assets.staging.session import Cursor
 from mantrix_assets.staging.state import Manifest, Part
 
 _MOST_CHANGE_PARTS = 8
@@ -59,13 +60,12 @@ class Mirror:
         manifest = replace(self.manifest, base=tuple(parts), changes=(), epoch=uuid.uuid4().hex)
         return Mirror(self.folder, replace(manifest, sequence=0, base_sequence=0))._counted(cursor)
 
-    def differing(self, incoming: str, by_version: bool = False) -> str:
+    def differing(self, incoming: str, row_bytes: int, by_version: bool = False) -> str:
         """The incoming rows that the mirror lacks or holds otherwise."""
+        key = dict.fromkeys(self.keys.split(", "), "$value")
         compared = {"version": "BIGINT"} if by_version else self.types
-        equal = " AND ".join(same(f"new.{name}", f"old.{name}", type) for name, type in compared.items())
-        old = f"(SELECT *, true AS found FROM {self.rows})"
-        joined = f"{incoming} AS new LEFT JOIN {old} AS old USING ({self.keys})"
-        return f"(SELECT new.* FROM {joined} WHERE found IS NULL OR NOT ({equal}))"
+        rows = differing(incoming, self.rows, key, compared, max(row_bytes, self.row_bytes))
+        return f"(SELECT {', '.join(self.types)} FROM {rows})"
 
     def changed(self, cursor: Cursor, rows: str | None, gone: str | None, row_bytes: int) -> tuple["Mirror", int, int]:
         """Adds `rows` and removes `gone`, which are rows of the mirror. Also gives the number of each."""

@@ -106,11 +106,3 @@ class Session:
             SET GLOBAL lock_configuration = true;
         """)
         return database
-
-
-def same(left: str, right: str, type: str) -> str:
-    """Exact equality. To SQL, zero and minus zero are equal."""
-    equal = f"{left} IS NOT DISTINCT FROM {right}"
-    if type in ("FLOAT", "DOUBLE"):
-        return f"({equal} AND ({left} IS DISTINCT FROM 0 OR signbit({left}) = signbit({right})))"
-    return equal

@@ -1,6 +1,6 @@
 """What staging remembers: a manifest for each stream and a checkpoint for each model."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from mantrix_assets.connectors.source import Column
@@ -40,6 +40,8 @@ class Manifest:
     shape: str = ""
     position: str | None = None
     keeps_deleted: bool = False
+    history: str = ""
+    """Under `keep_deleted`: random, and the same for as long as no kept row can have been lost."""
     read_at: float = 0
     read_in_full_at: float = 0
     audited_at: float = 0
@@ -72,6 +74,10 @@ class Checkpoint:
     """A delivery was begun after this one, and may or may not have been committed."""
     mirrors: dict[str, list[Any]] = field(default_factory=dict)
     """The epoch and sequence number of each mirror that was delivered."""
+    histories: tuple[str, ...] = ()
+    """The `history` of each mirror that keeps deleted rows."""
+    columns: tuple[str, ...] = ()
+    """For a table without a key: the columns that its rows were recognised by."""
     fingerprint: str | None = None
     output: tuple[Part, ...] = ()
     """The last output, kept for a model that cannot be evaluated row by row."""
@@ -93,7 +99,10 @@ class Checkpoint:
             state = slot.load()
         except DamagedError:
             state = None
-        return replace(cls(**state), output=_parts(state["output"])) if state else cls()
+        if state is None:
+            return cls()
+        state.update(output=_parts(state["output"]), **{name: tuple(state[name]) for name in ("histories", "columns")})
+        return cls(**state)
 
 
 def _parts(stored: list[dict[str, Any]]) -> tuple[Part, ...]:

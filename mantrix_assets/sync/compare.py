@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from mantrix_assets import quoting
 from mantrix_assets.connectors.destination import RespellingWriter, Writer
-from mantrix_assets.errors import MantrixError
+from mantrix_assets.errors import MantrixError, TransientError
 from mantrix_assets.sql.model import OUTPUT, BoundModel
 from mantrix_assets.staging.parts import read_parts, rows_in, verify, write_parts
 from mantrix_assets.staging.state import Checkpoint
@@ -162,7 +162,13 @@ class Comparison:
         keys = self._cursor.table(" UNION ".join(f"FROM {diff.keys(each)}" for each in (wanted, gone, probed)))
         if not keys.num_rows:
             return Changes(rows, last.table_rows)
-        held = diff.scan(self._read(keys.rename_columns(diff.table_names(diff.key))), diff.compared)
+        try:
+            held = diff.scan(self._read(keys.rename_columns(diff.table_names(diff.key))), diff.compared)
+        except TransientError:
+            raise
+        except MantrixError:
+            # The key of a row that the model filters out may be no value of the table's type at all.
+            return None
         comparable = [name for name in diff.compared if diff.all[name].conversion.canonical]
         if probe and self._cursor.count(diff.differing(probed, held, comparable)):
             self._result.warnings.append("The table was changed by someone else, so it was compared in full.")

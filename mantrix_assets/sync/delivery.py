@@ -41,6 +41,8 @@ class Delivery:
         table = [location, self.plan.table.name, self.plan.table.shape, self.plan.key, self.plan.deletes]
         self.settings = digest([bound.definition, table, written, self.comparison.row_by_row])
         self.changes = Changes(0, 0)
+        self._histories = tuple(filter(None, (each.mirror.manifest.history for each in bound.inputs.values())))
+        self._recognised_by = () if self.plan.key else tuple(sorted(self._diff.table_names(self._diff.compared)))
 
     def compare(self, writer: Writer) -> None:
         last = self._last if self._last.settings == self.settings else None
@@ -48,7 +50,7 @@ class Delivery:
         self.result.inserted = self.result.updated = self.result.deleted = 0
 
     def refusal(self) -> str | None:
-        """Why these removals need force, if they do."""
+        """Why these changes need force, if they do."""
         changes, table = self.changes, self.plan.table.name
         removals = rows_in(changes.removals)
         held = changes.rows - rows_in(changes.inserts) + removals
@@ -60,6 +62,23 @@ class Delivery:
             return (
                 f"{table} has {removals:,} rows that are not in the model's output, and that may have been "
                 f"there before its first delivery. `deletes` would remove them. {fix}"
+            )
+        shrinks = removals or (changes.updates and not self.comparison.row_by_row)
+        if shrinks and not set(self._histories) <= set(self._last.histories):
+            return (
+                f"{table} may hold the only trace of rows that the source has purged, since the staging in which "
+                f"`keep_deleted` kept them is not here. Restore it, or share it through MANTRIX_STAGING. {fix}"
+            )
+        repeated = rows_in(changes.inserts) - max(changes.rows - self._last.output_rows, 0)
+        if (
+            changes.table_rows
+            and repeated > 0
+            and self._last.columns
+            and self._recognised_by not in ((), self._last.columns)
+        ):
+            return (
+                f"{table} has no key, and now that its columns have changed, {repeated:,} delivered rows are not "
+                f"recognised and would be appended again. Give it a key, or empty it. {fix}"
             )
         if held >= GUARDED_ROWS and removals > held / 2:
             return f"`deletes` would remove {removals:,} of the {held:,} rows of {table}. {fix}"
@@ -106,18 +125,23 @@ class Delivery:
         names, meter = self._diff.table_names(columns), self._bench.meter(self.result.path, "writing")
         return Rows(count, (meter(batch).rename_columns(names) for batch in batches))
 
-    def finish(self, fingerprint: str | None) -> None:
+    def finish(self, writer: Writer, fingerprint: str | None) -> None:
         """Call it once the transaction has been committed."""
         changes, result, now = self.changes, self.result, time.time()
         table_rows = changes.table_rows + result.inserted - (result.deleted if self.plan.deletes == "delete" else 0)
         result.rows = changes.rows
-        result.stale = max(table_rows - changes.rows, 0) if self.plan.deletes == "keep" else 0
+        result.warnings += getattr(writer, "warnings", [])
+        result.stale = max(table_rows - changes.rows, 0) if self.plan.deletes != "mark" else 0
+        if result.stale and self.plan.deletes == "delete":
+            result.warnings.append(f"{result.stale:,} rows of the table have a NULL key, so they were not deleted.")
         kept = self._last.output if self._last.settings == self.settings else ()
         for part in changes.output or ():
             (self._bench.scratch / part.name).replace(self._slot.create() / part.name)
         Checkpoint(
             settings=self.settings,
             mirrors=self.comparison.positions,
+            histories=self._histories,
+            columns=self._recognised_by,
             fingerprint=fingerprint,
             output=kept if changes.output is None else changes.output,
             output_rows=changes.rows,

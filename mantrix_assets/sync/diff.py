@@ -8,8 +8,9 @@ import pyarrow.compute as pc
 
 from mantrix_assets import quoting
 from mantrix_assets.connectors.destination import Assignment, Plan
+from mantrix_assets.staging.difference import differing
 from mantrix_assets.staging.parts import PartWriter, scan, write_parts
-from mantrix_assets.staging.session import Cursor, same
+from mantrix_assets.staging.session import Cursor
 from mantrix_assets.staging.state import Part
 
 Parts = tuple[Part, ...]
@@ -55,12 +56,7 @@ class Diff:
     def changes(self, new: str, old: str) -> tuple[Parts, Parts]:
         """The new rows whose key is not among the old, and those that differ from the old row."""
         if not self.key:
-            columns = ", ".join(self.compared)
-            surplus = f"(SELECT {columns} FROM {new} EXCEPT ALL SELECT {columns} FROM {old})"
-            values = (
-                name if name in self.compared else f"(SELECT {name} FROM {new} LIMIT 1) AS {name}" for name in self.all
-            )
-            return self.save(f"(SELECT {', '.join(values)} FROM {surplus})"), ()
+            return self.save(self._surplus(new, old)), ()
         added, changed = PartWriter(self._scratch), PartWriter(self._scratch)
         for batch in self.batches(self.differing(new, old, self.compared)):
             is_new, rows = batch.column("is_new"), batch.drop_columns("is_new")
@@ -69,11 +65,18 @@ class Diff:
         return added.finish(), changed.finish()
 
     def differing(self, new: str, old: str, columns: Sequence[str]) -> str:
-        equal = [same(f"new.{name}", f"old.{name}", self.all[name].conversion.form) for name in columns]
-        return f"""(
-            SELECT new.*, found IS NULL AS is_new
-            FROM {new} AS new LEFT JOIN (SELECT *, true AS found FROM {old}) AS old ON {self._joined}
-            WHERE found IS NULL OR NOT ({" AND ".join(equal) or "true"}))"""
+        key = {name: self.all[name].conversion.match for name in self.key}
+        forms = {name: self.all[name].conversion.form for name in columns}
+        rows = differing(new, old, key, forms, self._row_bytes)
+        return f"(SELECT {', '.join(self.all)}, is_new FROM {rows})"
+
+    def _surplus(self, new: str, old: str) -> str:
+        """EXCEPT ALL, with values compared as the table compares them."""
+        values = ", ".join(self.all[name].conversion.match.replace("$value", name) for name in self.compared)
+        held = f"(SELECT row({values}) AS value, count(*) AS copies FROM {old} GROUP BY ALL)"
+        paired = f"(SELECT *, row({values}) AS value FROM {new}) LEFT JOIN {held} USING (value)"
+        beyond = "row_number() OVER (PARTITION BY value) > coalesce(copies, 0)"
+        return f"(SELECT {', '.join(self.all)} FROM {paired} QUALIFY {beyond})"
 
     def without(self, rows: str, others: str) -> str:
         """The rows whose key the others lack."""

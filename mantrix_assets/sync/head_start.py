@@ -57,7 +57,7 @@ def _follow(bench: Workbench, query: Query, feed: Feed) -> ModelResult | None:
             fingerprint = writer.fingerprint()
             bench.stop_if_cancelled()
     delivery.changes = Changes(result.inserted, 0, others=0)
-    delivery.finish(fingerprint)
+    delivery.finish(writer, fingerprint)
     result.checks.append(CheckResult(KEYS))
     result.evaluated, result.compared_in_full, result.seconds = "all rows", True, time.monotonic() - started
     return result

@@ -22,7 +22,8 @@ def check_same_source(cursor: Cursor, new: Mirror, old: Mirror) -> None:
         )
 
 
-def with_history(cursor: Cursor, new: Mirror, old: Mirror) -> Mirror:
+def with_history(cursor: Cursor, new: Mirror, old: Mirror, force: bool) -> Mirror:
+    """The new mirror, with the purged rows of one that had other columns or another key."""
     before = {column.name: column for column in old.manifest.columns}
     values: dict[str, str] = {}
     exact: dict[str, str] = {}
@@ -54,6 +55,20 @@ def with_history(cursor: Cursor, new: Mirror, old: Mirror) -> Mirror:
             unfit = 1
         if unfit:
             raise MantrixError(f"rows kept by `keep_deleted` do not fit the new type of column {name}. {_FIX}")
+    if not force:
+        _refuse_loss(cursor, new, old, purged)
     columns = ", ".join(f"{value} AS {name}" for name, value in values.items())
     kept = cursor.batches(f"SELECT {columns}, CAST(NULL AS BIGINT) AS version FROM {purged}", old.row_bytes)
     return new.holding(cursor, new.manifest.base + write_parts(new.folder, kept))
+
+
+def _refuse_loss(cursor: Cursor, new: Mirror, old: Mirror, purged: str) -> None:
+    accept = "Undo the change, or accept the loss with `mantrix run --force`."
+    if old.manifest.rows and old.manifest.key != new.manifest.key:
+        raise MantrixError(f"under its new key, rows kept by `keep_deleted` may be replaced by others. {accept}")
+    remaining = {*(column.name for column in new.manifest.columns), *new.manifest.unread}
+    for name in (column.name for column in old.manifest.columns if column.name not in remaining):
+        if cursor.count(f"{purged} WHERE {old.stored_name(name)} IS NOT NULL"):
+            raise MantrixError(
+                f"column {name} is gone from the source, and rows kept by `keep_deleted` have values in it. {accept}"
+            )

@@ -136,6 +136,8 @@ def _check_deletes(model: Model, bound: BoundModel, table: Table, key: Sequence[
         raise model.error(f"deletes: needs a key. Give {table.name} a primary key, or use `keep`.", "deletes")
     if not key:
         warnings.append(f"{table.name} is written without a key, so rows are only appended and never updated.")
+        if not bound.traits.stable:
+            warnings.append("The model's values may differ on each run, and each run would then append them again.")
 
 
 def _mark(bench: Workbench, model: Model, table: Table, name: str) -> tuple[Assignment, Assignment]:

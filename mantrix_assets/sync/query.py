@@ -71,7 +71,8 @@ def assemble(project: Project, model: Model, unpublished: Mapping[str, Revision]
         for name, frozen in found.refs.items():
             add(model.pipeline.model(model.destination, name), frozen)
         add_streams(query, found, label)
-        query.statements[model_table(current.name, number)] = Statement(found.sql, found.dialect, label)
+        text = found.draft if found is draft else ""
+        query.statements[model_table(current.name, number)] = Statement(found.sql, found.dialect, label, text)
 
     add(model, revision.number)
     *refs, (_, checked) = query.statements.items()
@@ -79,7 +80,7 @@ def assemble(project: Project, model: Model, unpublished: Mapping[str, Revision]
         if check.sql:
             label = f"{model.path}, check {name}"
             compiled = compile_sql(project, model, check.sql, label, None)
-            statement = Statement(compiled.sql, compiled.dialect, label)
+            statement = Statement(compiled.sql, compiled.dialect, label, check.sql)
             statements = {**dict(refs), THIS: checked, (THIS[0], "failing"): statement}
             query.checks[name] = Query(model, compiled, statements, dict(query.tables))
             add_streams(query.checks[name], compiled, label)

@@ -150,7 +150,7 @@ class StreamRead:
         if intake.gone:
             dropped = self._matching(mirror, intake.gone)
         by_version = isinstance(self._reader, AuditedReader) and self._layout.full_read_every is None
-        rows = mirror.differing(intake.rows, by_version) if intake.parts else None
+        rows = mirror.differing(intake.rows, widest(intake.parts), by_version) if intake.parts else None
         gone = dropped and f"(FROM {dropped} ANTI JOIN {intake.rows} USING ({mirror.keys}))"
         mirror, changed, deleted = mirror.changed(self._cursor, rows, gone, widest(intake.parts))
         self._result.changed += changed
@@ -199,19 +199,20 @@ class StreamRead:
             check_same_source(self._cursor, new, old)
         if old and (old.manifest.columns, old.manifest.key) != (new.manifest.columns, new.manifest.key):
             result.warnings.append(_drift(old.manifest, new.manifest))
-            mirror = with_history(self._cursor, new, old) if self._keeps_deleted else new
+            mirror = with_history(self._cursor, new, old, self._force) if self._keeps_deleted else new
         elif old and _contents(old.manifest) == _contents(new.manifest):
             mirror, result.changed = _noting(old, keeps_deleted=self._keeps_deleted), 0
         elif old and old.manifest.key:
             old = _noting(old, keeps_deleted=self._keeps_deleted)
             gone = f"(FROM {old.rows} ANTI JOIN {new.rows} USING ({old.keys}))"
             changed, result.changed, result.deleted = old.changed(
-                self._cursor, old.differing(new.rows), gone, new.row_bytes
+                self._cursor, old.differing(new.rows, new.row_bytes), gone, new.row_bytes
             )
             if self._keeps_deleted or result.changed + result.deleted <= max(new.manifest.rows / 4, 1000):
                 mirror = changed
         times = {"read_in_full_at": self._started, "audited_at": self._started}
-        return _noting(mirror, position=intake.position, **times)
+        history = (old and old.manifest.history) or new.manifest.epoch
+        return _noting(mirror, position=intake.position, history=history if self._keeps_deleted else "", **times)
 
 
 def _noting(mirror: Mirror, **facts: Any) -> Mirror:

@@ -172,17 +172,21 @@ class _Run:
             deliveries = [delivery for query in queries if (delivery := self._prepare(query, stack))]
             waiting = tied(deliveries)
             while waiting:
-                pending = {each.query.model.name: group for group in waiting for each in group}
-                ready = [
-                    group
-                    for group in waiting
-                    if all(pending.get(ref, group) is group for each in group for ref in self._refs(each.query))
-                ] or waiting
+                ready = [group for group in waiting if not any(self._follows(group, other) for other in waiting)]
+                # Groups that wait for each other go one at a time.
+                ready = ready or waiting[:1]
                 waiting = [group for group in waiting if group not in ready]
                 self._bench.each(self._transact, ready, self._writers(queries[0].model))
         for query in queries:
             if not query.model.declared.table:
                 self._is_blocked(query)
+
+    def _follows(self, group: list[Delivery], other: list[Delivery]) -> bool:
+        refs = {name for each in group for name in self._refs(each.query)}
+        parents = {name for each in group for name in each.plan.table.parents if name != each.plan.table.name}
+        return other is not group and any(
+            each.query.model.name in refs or each.plan.table.name in parents for each in other
+        )
 
     def _prepare(self, query: Query, stack: contextlib.ExitStack) -> Delivery | None:
         result, started = self._models[query.model.path], time.monotonic()

@@ -112,6 +112,6 @@ class Transaction:
                     step(writer)
             fingerprints = [writer.fingerprint() for writer in writers]
             self._bench.stop_if_cancelled()
-        for delivery, fingerprint in zip(self._group, fingerprints, strict=True):
-            delivery.finish(fingerprint)
+        for (delivery, writer), fingerprint in zip(pairs, fingerprints, strict=True):
+            delivery.finish(writer, fingerprint)
             delivery.result.checks.append(CheckResult(KEYS))

@@ -94,6 +94,8 @@ class Workbench:
     def cancel(self) -> None:
         self._cancelled.set()
         self.session.interrupt()
+        for connector in list(self._connectors.values()):
+            getattr(connector, "cancel", lambda: None)()
 
     def stop_if_cancelled(self) -> None:
         self.store.confirm_locks()

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from mantrix_assets.connectors.postgres import wire
 from mantrix_assets.connectors.postgres.writer import PostgresWriter
 from mantrix_assets.sync.intake import Intake
 from mantrix_assets_tests.harness import written
@@ -247,8 +248,8 @@ def test_a_first_load_writes_while_it_reads_and_still_obeys_its_checks(load, mon
     for module in ("connectors.postgres.reading", "staging.parts"):
         monkeypatch.setattr(f"mantrix_assets.{module}.BATCH_BYTES", 2**17)
     wrote, overlapped = threading.Event(), []
-    upsert, take = PostgresWriter.upsert, Intake.take
-    monkeypatch.setattr(PostgresWriter, "upsert", lambda *arguments: (upsert(*arguments), wrote.set())[0])
+    take = Intake.take
+    once(monkeypatch, wire, "copy_rows", wrote.set)
     monkeypatch.setattr(Intake, "take", lambda *a, **k: (take(*a, **k), overlapped.append(wrote.wait(20))))
     stream = {"public.t": {"sync": "incremental", "cursor": "id"}}
     failing = MODELS["copied"] | {"checks": [{"sql": "from {{ this }} where id = 2000"}]}

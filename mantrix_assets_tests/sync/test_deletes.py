@@ -105,3 +105,35 @@ def test_kept_history_is_never_lost_or_mixed_in_silence(shop, app, postgres, ord
     assert "now leads to other data" in shop.attempt().errors[0]
     next(shop.folder.glob(".mantrix/shop/raw/*/*.parquet")).write_bytes(b"")
     assert "Restore it from a backup" in shop.attempt().errors[0]
+
+
+def test_fresh_staging_does_not_take_kept_history_out_of_the_tables(shop, app, warehouse, orders):
+    orders.declare({"keep_deleted": True}, {"deletes": "delete"})
+    shop.run()
+    app.run("delete from orders where id <= 80")
+    shop.run()
+    shop.lose_staging()
+    for _ in range(2):
+        assert ["only trace" in error for error in shop.attempt().errors] == [True, True]
+    assert warehouse.rows("select (select count(*) from orders), sum(amount) from totals") == [(200, 20100)]
+    assert written(shop.run(force=True)) == {"orders": (0, 0, 80), "totals": (0, 10, 0)}
+
+
+def test_a_change_that_would_lose_kept_history_needs_force(shop, app, orders):
+    orders.declare({"keep_deleted": True})
+    shop.run()
+    app.run("delete from orders where id = 1; alter table orders rename amount to total")
+    assert "column amount is gone" in shop.attempt("shop/raw").errors[0]
+    app.run("alter table orders rename total to amount")
+    assert written(shop.run())["orders"] == (0, 0, 0)
+    orders.declare({"keep_deleted": True, "key": "amount"})
+    assert "under its new key" in shop.attempt().errors[0]
+    assert shop.run(force=True).streams[0].rows == 200
+
+
+def test_a_row_without_a_key_is_counted_although_it_cannot_be_deleted(shop, warehouse, orders):
+    warehouse.run("alter table orders drop constraint orders_pkey, alter id drop not null, add unique (id)")
+    warehouse.run("insert into orders values (null)")
+    orders.declare(orders={"deletes": "delete"})
+    model = shop.run().models[0]
+    assert (model.stale, "NULL key" in model.warnings[0]) == (1, True)
