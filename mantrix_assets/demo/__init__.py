@@ -43,9 +43,8 @@ def run_demo(here: Project) -> Outcome:
     _lay_out(folder)
     with _apart_from_real_projects(), contextlib.chdir(Path.cwd() if in_place else folder):
         _edit_source(folder, _SHOP)
-        for step in (lambda: ddl(Project(folder), apply=True), lambda: publish(Project(folder), note="The demo")):
-            if errors := step().errors:
-                raise MantrixError("\n".join(errors))
+        if errors := ddl(Project(folder), apply=True).errors or publish(Project(folder), note="The demo").errors:
+            raise MantrixError("\n".join(errors))
         _sync(folder, "First sync, of 200 customers and 5,000 orders", outcome)
         _edit_source(folder, _CHANGES)
         _sync(folder, "Second sync, after a new order, a new total, a refund and a new address", outcome)

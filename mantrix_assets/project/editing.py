@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import CommentMark, YAMLError
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from ruamel.yaml.tokens import CommentToken
 
 from mantrix_assets.errors import ProjectError
@@ -61,8 +63,13 @@ class YamlEdit:
 
 def _on_one_line(value: Any) -> Any:
     if isinstance(value, Mapping):
-        value = CommentedMap(value)
+        value = CommentedMap({key: _on_one_line(inner) for key, inner in value.items()})
         value.fa.set_flow_style()
+    elif isinstance(value, list):
+        value = [_on_one_line(item) for item in value]
+    elif isinstance(value, str) and re.search("[:?]", value):
+        # ruamel.yaml leaves some text bare inside braces that the parser of project files refuses there.
+        value = DoubleQuotedScalarString(value)
     return value
 
 

@@ -87,7 +87,7 @@ def list_connections(project: Project) -> Outcome:
         users = [
             pipeline.name
             for pipeline in pipelines
-            if name in (each.connection for each in (pipeline.source, *pipeline.destinations.values()))
+            if name in (pipeline.source.connection, *(each.connection for each in pipeline.destinations.values()))
         ]
         rows.append((name, settings.type, ", ".join(secrets), ", ".join(shown), ", ".join(users)))
     if not project.connection_names:

@@ -74,7 +74,7 @@ def _selected(column: exp.Column, items: list[exp.Expr], names: list[str]) -> st
             and not (item.table and column.table)
         ):
             return name
-    name = None if column.table else find_column(column.name, names) or ""
+    name = "" if column.table else find_column(column.name, names) or ""
     # SQL prefers an input column to an alias, so `lower(city) as city ... group by city` may repeat a value.
     uses = items[names.index(name)].find_all(exp.Column) if name else ()
     return name if name and all(each.name.lower() != column.name.lower() for each in uses) else None

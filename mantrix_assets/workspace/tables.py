@@ -75,8 +75,8 @@ def _wanted(bench: Workbench, queries: list[Query], outcome: Outcome) -> list[_W
         except MantrixError as error:
             outcome.fail(str(error))
     mirrors, verdicts = empty_mirrors(bench, {stream for query in supported for stream in query.streams})
-    for error, path in {verdict.error: verdict.path for verdict in reversed(verdicts) if verdict.error}.items():
-        outcome.fail(f"{path}: {error}")
+    for problem, path in {verdict.error: verdict.path for verdict in reversed(verdicts) if verdict.error}.items():
+        outcome.fail(f"{path}: {problem}")
     tables: dict[tuple[str, str | None], _Wanted] = {}
     for query in (query for query in supported if query.streams <= mirrors.keys()):
         model = query.model

@@ -51,7 +51,7 @@ def draft_queries(
 
 
 def run_order(project: Project, path: str, outcome: Outcome) -> list[Target]:
-    """What `run` runs. A pipeline comes after those whose streams it reads, and no stream is read twice."""
+    """What `run` runs. A pipeline comes after those that it reads or depends on, and no stream is read twice."""
     steps = {each.pipeline.name: _with_streams(project, each) for each in each_target(project, path, outcome)}
     if path:
         return [step for each in steps.values() for step in each]
@@ -60,8 +60,9 @@ def run_order(project: Project, path: str, outcome: Outcome) -> list[Target]:
     def place(name: str) -> None:
         if found := waiting.pop(name, None):
             *upstream, own = found
-            for each in upstream:
-                place(each.pipeline.name)
+            deps = (key for stream in own.pipeline.source.streams.values() for key in stream.deps)
+            for other in [*(each.pipeline.name for each in upstream), *(key.partition("/")[0] for key in deps)]:
+                place(other)
             ordered.append(own)
 
     for name in steps:

@@ -1,0 +1,1 @@
+select customer_id, name, revenue from {{ source('raw', 'analytics__revenue') }}
