@@ -48,6 +48,8 @@ def serve_ui(project: Project, port: int = 3000) -> NoReturn:
     # Its successor, `dg dev`, needs a project laid out for `dg`.
     quiet = ["-W", "ignore:Function `dev_command` is superseded"]
     arguments = [*quiet, "-m", "dagster", "dev", "-m", "mantrix_assets", "--host", _HOST, "--port", str(port)]
+    # Below this level it announces that the history is temporary, even where ./dagster.yaml keeps it.
+    arguments += ["--log-level", "warning"]
     sys.stdout.flush()
     os.execve(sys.executable, [sys.executable, *arguments], environment)
 

@@ -9,6 +9,7 @@ from mantrix_assets.connectors.source import AuditedReader, PositionExpiredError
 from mantrix_assets.project.pipeline import Pipeline
 from mantrix_assets.project.project import Project
 from mantrix_assets.staging.mirror import Mirror
+from mantrix_assets.staging.parts import widest
 from mantrix_assets.staging.state import Manifest
 from mantrix_assets.staging.store import DamagedError
 from mantrix_assets.sync import streams
@@ -54,6 +55,6 @@ def _reads_other_rows(bench: Workbench, reader: Reader, mirror: Mirror) -> bool:
             if isinstance(event, pa.RecordBatch) and event.num_rows:
                 intake = Intake(Mirror(bench.scratch, mirror.manifest), [], None)
                 intake.take(iter([event]), lambda batch: None, numbered=False)
-                if cursor.count(mirror.differing(intake.rows)):
+                if cursor.count(mirror.differing(intake.rows, widest(intake.parts))):
                     return True
     return False

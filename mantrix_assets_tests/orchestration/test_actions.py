@@ -43,8 +43,8 @@ def test_the_release_sequence_as_jobs(site):
     shown(site, "draft", target=PAID, sql="select * from raw.main__orders where amount > 10")
     assert any("+select * from raw.main__orders where amount > 10" in each for each in shown(site, "diff", target=PAID))
     assert "shop/warehouse/revenue" in shown(site, "validate", target="shop")
-    rows = shown(site, "preview", target="shop/warehouse/revenue")
-    assert "north" in rows and "south" not in rows and site.revenue() == {}
+    rows = shown(site, "preview", target=PAID)
+    assert "20" in rows and "10" not in rows and site.revenue() == {}
     shown(site, "publish", target=PAID, note="Large orders only")
     assert "Large orders only" in shown(site, "history", target=PAID)
     site.run()
