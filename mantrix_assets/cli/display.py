@@ -1,6 +1,7 @@
 """Outcomes and progress on a terminal. Tables and listings go to standard output, messages to standard error."""
 
 import contextlib
+import io
 import json
 import re
 import sys
@@ -27,6 +28,8 @@ def show(outcome: Outcome, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(outcome.as_json(), indent=2))
         return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(width=None if sys.stdout.isatty() else _UNLIMITED)
     for table in outcome.tables:
         if table.rows:

@@ -23,7 +23,8 @@ _SHOP = """
     CREATE TABLE orders (
         id INTEGER PRIMARY KEY, customer_id INTEGER, status TEXT, total DECIMAL(10, 2), updated_at TIMESTAMP);
     INSERT INTO customers
-    SELECT n, 'Customer ' || n, 'customer' || n || '@example.com', '555-' || 1000 + n, 10000 + n FROM range(1, 201) t(n);
+    SELECT n, 'Customer ' || n, 'customer' || n || '@example.com', '555-' || 1000 + n, 10000 + n
+    FROM range(1, 201) t(n);
     INSERT INTO orders
     SELECT n, n % 200 + 1, if(n % 7 = 0, 'open', 'paid'), 5 + n * 37 % 9500 / 100, current_date - to_hours(5001 - n)
     FROM range(1, 5001) t(n);

@@ -13,6 +13,11 @@ from mantrix_assets.errors import ProjectError, suggest
 MAX_BYTES = 2 * 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 200_000
+_FIXES = {
+    "\t": "Indent with spaces, not tabs",
+    "\xa0": "Replace the non-breaking space on or above this line with a plain one",
+    "```": "Remove the ``` lines",
+}
 
 Place = tuple[str | int, ...]
 Parsed = TypeVar("Parsed", bound=BaseModel)
@@ -55,9 +60,11 @@ class YamlFile:
         except yaml.MarkedYAMLError as error:
             # The error's own text quotes the line, which may hold a secret.
             mark = error.problem_mark or error.context_mark
-            tab = mark and "\t" in (text + "\n").split("\n")[mark.line]
-            fix = "Indent with spaces, not tabs" if tab else "Check the indentation, brackets and quotes"
             line = mark.line + 1 if mark else 1
+            # The parser may stumble a line after the cause.
+            nearby = "\n".join(text.split("\n")[max(line - 2, 0) : line])
+            fixes = (fix for cause, fix in _FIXES.items() if cause in nearby)
+            fix = next(fixes, "Check the indentation, brackets and quotes")
             raise ProjectError(f"{label}:{line}: is not valid YAML ({error.problem}). {fix}.") from None
         except yaml.YAMLError:
             raise ProjectError(f"{label}: holds a control character. Remove it.") from None
@@ -128,6 +135,8 @@ def _describe(model: type[BaseModel], problem: ErrorDetails) -> str:
             return f"unknown key {key!r}. {suggest(key, _keys_at(model, place[:-1]))}"
         case "missing":
             return f"{key!r} is missing. Add it."
+        case "string_type" if problem["input"] is None:
+            return f"{key}: has no value. Give it one, or remove the key."
         case "model_type" | "dict_type":
             return f"{key}: expected a mapping of keys to values."
     return f"{key}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."

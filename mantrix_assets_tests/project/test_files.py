@@ -23,6 +23,8 @@ def load(project, text):
         ("    a: {cursr: x}", ":4: unknown key 'cursr'. Did you mean 'cursor'"),
         ("    a:\n    a:", ":5: duplicate key 'a', first on line 4"),
         ("    a: {sync: incremental}", ":4: a is incremental. Add `cursor"),
+        ("    a:\xa0x\n    b: {}", ":5: .*non-breaking space"),
+        ("    a: {key: [~]}", ":4: key: has no value"),
         ("\ta:", ":4: .*Indent with spaces"),
         ("    a:\nschedule: {every_hours: 25}", ":5: every_hours"),
         ("    a: {where: {env: UNSET_FILTER}}", ":4: .*UNSET_FILTER is not set"),
