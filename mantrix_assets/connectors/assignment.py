@@ -63,7 +63,7 @@ def assign(field: Field, type: str, native: str) -> Conversion:
     if wanted == "text":
         return _as_text(field, native)
     if wanted == "json":
-        return replace(cast, sql=f"to_json({value})") if given not in ("text", "json") else cast
+        return replace(cast, sql=_to_json(value, field.type)) if given not in ("text", "json") else cast
     if given != wanted and given not in _ACCEPTS.get(wanted, ()):
         raise incompatible(field, native)
     match given, wanted:
@@ -79,7 +79,7 @@ def assign(field: Field, type: str, native: str) -> Conversion:
             return Conversion(f"to_microseconds(epoch_us({value}))", type)
         case "float", "decimal":
             # Through the shortest text, 1.005 rounds as it reads and not as its binary neighbour.
-            return replace(cast, sql=f"TRY_CAST(CAST({value} AS VARCHAR) AS {type})")
+            return replace(cast, sql=f"TRY_CAST({_float_text(value, type)} AS {type})")
         case (("decimal" | "integer"), "float"):
             # DuckDB's direct cast divides, which can miss the nearest float.
             return replace(cast, sql=f"TRY_CAST(CAST({value} AS VARCHAR) AS {type})")
@@ -88,11 +88,30 @@ def assign(field: Field, type: str, native: str) -> Conversion:
     return replace(cast, lossless=given == "integer")
 
 
+def _float_text(value: str, decimal: str) -> str:
+    text = f"CAST({value} AS VARCHAR)"
+    if not re.search(r"\((\d+),\s*\1\)", decimal):
+        return text
+    # A decimal without whole digits refuses the 9 of 9.5e-17 before it has seen the exponent.
+    zeros = f"repeat('0', CAST(split_part({text}, 'e-', 2) AS INTEGER) - 1)"
+    digits = f"regexp_replace({text}, 'e.*|[-.]', '', 'g')"
+    return f"CASE WHEN contains({text}, 'e-') THEN if({value} < 0, '-0.', '0.') || {zeros} || {digits} ELSE {text} END"
+
+
+def _to_json(value: str, type: str) -> str:
+    """Lists of documents are joined as text, since to_json would take their numbers through a double."""
+    if not re.fullmatch(r"JSON(\[\d*\])+", type):
+        return value if type == "JSON" else f"to_json({value})"
+    item = f"document{type.count('[')}"
+    items = f"[coalesce(CAST({_to_json(item, type.rpartition('[')[0])} AS VARCHAR), 'null') FOR {item} IN {value}]"
+    return f"CAST(CASE WHEN len({value}) = 0 THEN '[]' ELSE '[' || list_string_agg({items}) || ']' END AS JSON)"
+
+
 def _as_text(field: Field, native: str) -> Conversion:
     given = family(field.type)
     if given == "blob":
         raise incompatible(field, native)
-    value = f"to_json({field.sql})" if given in ("list", "nested") else field.sql
+    value = _to_json(field.sql, field.type) if given in ("list", "nested") else field.sql
     text = f"CAST({value} AS VARCHAR)"
     if given == "decimal":
         # DuckDB leaves out the zero before the point when the type has no whole digits.

@@ -1,7 +1,7 @@
 """What PostgreSQL's catalog says about a table."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mantrix_assets import quoting
@@ -43,23 +43,43 @@ _COLUMNS = """
            t.typtype::text, t.typnamespace = 'pg_catalog'::regnamespace, r.typmod, r.in_array, r.is_domain,
            r.refuses_null, r.has_default, a.attgenerated <> '', a.attidentity = 'a',
            CASE WHEN NOT co.collisdeterministic THEN 'nondeterministic'
-                WHEN (CASE co.collname WHEN 'default' THEN database_locale ELSE co.collname::text END)
-                     ~* '^(C|POSIX|C[.]UTF-?8|ucs_basic|pg_c_utf8)$' THEN 'C' ELSE '' END,
+                WHEN (CASE co.collname WHEN 'default' THEN database_order ELSE co.collname::text END)
+                     ~* '^(C|POSIX|C[.]UTF-?8|ucs_basic|pg_c_utf8)$' THEN
+                  CASE WHEN (CASE co.collname WHEN 'default' THEN database_case ELSE co.collname::text END)
+                            IN ('C', 'POSIX', 'ucs_basic') THEN 'ascii' ELSE 'C' END
+                ELSE '' END,
            concat(a.attnum, ':', CASE WHEN a.attgenerated <> '' THEN
                     (SELECT md5(adbin::text) FROM pg_attrdef WHERE adrelid = $1 AND adnum = a.attnum) END,
-                  (SELECT md5(string_agg(enumlabel, ',' ORDER BY oid)) FROM pg_enum WHERE enumtypid = t.oid),
-                  (SELECT string_agg(attnum::text, ',' ORDER BY attnum) FROM pg_attribute
-                   WHERE attrelid = t.typrelid AND NOT attisdropped))
+                  (SELECT md5(string_agg(enumlabel, ',' ORDER BY oid)) FROM pg_enum WHERE enumtypid = t.oid)),
+           t.oid, t.typnamespace::regnamespace::text, database_case IN ('C', 'POSIX')
     FROM resolved r JOIN pg_type t USING (oid)
     JOIN pg_attribute a ON a.attrelid = $1 AND a.attnum = r.attnum
     LEFT JOIN pg_collation co ON co.oid = a.attcollation
     CROSS JOIN (
         -- The column that names an ICU or built-in locale differs between versions.
-        SELECT coalesce(facts ->> 'datlocale', facts ->> 'daticulocale', facts ->> 'datcollate') AS database_locale
+        SELECT coalesce(facts ->> 'datlocale', facts ->> 'daticulocale', facts ->> 'datcollate') AS database_order,
+               coalesce(facts ->> 'datlocale', facts ->> 'daticulocale', facts ->> 'datctype') AS database_case
         FROM pg_database d, to_jsonb(d) AS facts WHERE datname = current_database()
     ) AS locale
     WHERE t.typtype <> 'd' AND (t.typcategory <> 'A' OR t.typstorage = 'p' OR r.in_array)
     ORDER BY a.attnum
+"""
+
+# The labels and fields of every type inside a composite or a range.
+_INNER_SHAPE = """
+    WITH RECURSIVE inside(oid) AS (
+        SELECT $1::oid
+      UNION
+        SELECT part FROM inside JOIN pg_type t USING (oid), LATERAL (
+            VALUES (typelem), (typbasetype)
+            UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0
+            UNION ALL SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)) AS parts(part)
+    )
+    SELECT md5(string_agg(concat(
+        ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY oid),
+        ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = typrelid AND NOT attisdropped ORDER BY 1)
+    ), '' ORDER BY oid))
+    FROM inside JOIN pg_type t USING (oid)
 """
 
 _FAMILY = """
@@ -70,21 +90,25 @@ _FAMILY = """
 _FACTS = f"""
     {_FAMILY}
     SELECT
-      (SELECT coalesce(json_agg(json_build_array(indisprimary, columns) ORDER BY NOT indisprimary, indexrelid), '[]')
+      (SELECT coalesce(json_agg(json_build_array(indisprimary, indimmediate AND as_collated, columns)
+                                ORDER BY NOT indisprimary, indexrelid), '[]')
        FROM pg_index, LATERAL (
-         SELECT array_agg(attname ORDER BY position) AS columns
+         SELECT array_agg(attname ORDER BY position) AS columns,
+                bool_and(attcollation = indcollation[position - 1]) AS as_collated
          FROM unnest(indkey) WITH ORDINALITY AS k(attnum, position)
          JOIN pg_attribute a ON attrelid = $1 AND a.attnum = k.attnum WHERE position <= indnkeyatts) AS names
        WHERE indrelid = $1 AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL)::text,
-      ARRAY(SELECT DISTINCT n.nspname || '.' || c.relname FROM pg_constraint
-            JOIN pg_class c ON c.oid = confrelid JOIN pg_namespace n ON n.oid = c.relnamespace
-            WHERE conrelid = $1 AND contype = 'f' ORDER BY 1),
+      (SELECT coalesce(json_agg(json_build_array(n.nspname || '.' || c.relname, confdeltype IN ('c', 'n', 'd'))), '[]')
+       FROM pg_constraint JOIN pg_class c ON c.oid = ANY(ARRAY[confrelid, pg_partition_root(confrelid)::oid])
+       JOIN pg_namespace n ON n.oid = c.relnamespace
+       WHERE conrelid = ANY(ARRAY(TABLE family)) AND contype = 'f')::text,
       (SELECT sum(pg_relation_size(oid))::bigint FROM family),
       (SELECT bool_and(relkind IN ('r', 'p', 'm')) FROM family JOIN pg_class USING (oid))
         AND has_table_privilege(oid, 'SELECT'),
       relkind = 'r' AND EXISTS (SELECT FROM family WHERE oid <> $1),
       relrowsecurity OR relhasrules,
-      EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgtype & 7 = 7 AND tgenabled <> 'D')
+      ARRAY(SELECT tgtype & 7 = 7 FROM pg_trigger
+            WHERE tgrelid = ANY(ARRAY(TABLE family)) AND NOT tgisinternal AND tgenabled <> 'D')
     FROM pg_class WHERE oid = $1
 """
 
@@ -110,6 +134,11 @@ class Attribute:
     collation: str
     shape: str
     """Changes with its values, in the ways that leave each row's xmin alone."""
+    base_oid: int
+    base_schema: str
+    """Quoted."""
+    database_folds_ascii: bool
+    """Only ASCII letters have a case in the database's locale, which citext follows."""
 
     @property
     def element(self) -> str:
@@ -136,15 +165,28 @@ class Relation:
     kind: str
     attributes: dict[str, Attribute]
     keys: tuple[tuple[str, ...], ...]
+    immediate_keys: tuple[tuple[str, ...], ...]
+    """The keys that are checked row by row, so that the order of updates matters."""
     primary_key: tuple[str, ...]
     parents: tuple[str, ...]
+    follows: frozenset[str]
+    """The parents whose deletions cascade to it, or reset its columns."""
+    has_triggers: bool
+    has_insert_trigger: bool
     bytes: int
     has_xmin: bool
     is_inherited: bool
     """Other tables inherit from it, and its keys do not cover their rows."""
     has_policies: bool
     """Row security or rules, which COPY does not honour."""
-    has_insert_trigger: bool
+
+    @property
+    def is_table(self) -> bool:
+        return self.kind in ("r", "p")
+
+    @property
+    def may_alter_writes(self) -> bool:
+        return self.has_triggers or self.has_policies or not self.is_table
 
     @property
     def name(self) -> str:
@@ -165,12 +207,35 @@ def find_relation(session: Session, name: str) -> Relation | None:
     if len({row[0] for row in found if row[4]}) > 1:
         raise MantrixError(f'{name} could be more than one table. Write it as "SCHEMA"."TABLE".')
     oid, schema, table, kind, _ = found[0]
-    attributes = {row[0]: Attribute(*row) for row in session.rows(_COLUMNS, oid)}
+    attributes = {row[0]: _attribute(session, row) for row in session.rows(_COLUMNS, oid)}
     facts: Any = session.row(_FACTS, oid)
-    keys = json.loads(facts[0])
-    primary = next((tuple(columns) for is_primary, columns in keys if is_primary), ())
-    unique = tuple(dict.fromkeys(tuple(columns) for _, columns in keys))
-    return Relation(oid, schema, table, kind, attributes, unique, primary, tuple(facts[1]), *facts[2:])
+    keys, references = json.loads(facts[0]), json.loads(facts[1])
+    size, has_xmin, is_inherited, has_policies, triggers = facts[2:]
+    return Relation(
+        oid,
+        schema,
+        table,
+        kind,
+        attributes,
+        keys=tuple(dict.fromkeys(tuple(columns) for _, _, columns in keys)),
+        immediate_keys=tuple(dict.fromkeys(tuple(columns) for _, is_immediate, columns in keys if is_immediate)),
+        primary_key=next((tuple(columns) for is_primary, _, columns in keys if is_primary), ()),
+        parents=tuple(sorted({parent for parent, _ in references})),
+        follows=frozenset(parent for parent, acts in references if acts),
+        has_triggers=bool(triggers),
+        has_insert_trigger=any(triggers),
+        bytes=size,
+        has_xmin=has_xmin,
+        is_inherited=is_inherited,
+        has_policies=has_policies,
+    )
+
+
+def _attribute(session: Session, row: Any) -> Attribute:
+    attribute = Attribute(*row)
+    if attribute.kind in ("c", "r", "m") and not attribute.is_built_in:
+        return replace(attribute, shape=attribute.shape + session.row(_INNER_SHAPE, attribute.base_oid)[0])
+    return attribute
 
 
 def distrust_empty_statistics(session: Session, relation: Relation) -> None:

@@ -8,13 +8,14 @@ from pathlib import Path
 from mantrix_assets import quoting
 from mantrix_assets.connectors.destination import Conversion, Field, Plan, Table, TableColumn
 from mantrix_assets.connectors.layouts import find_column
-from mantrix_assets.connectors.postgres import PostgresSettings, conversions
+from mantrix_assets.connectors.postgres import PostgresSettings, conversions, sequences
 from mantrix_assets.connectors.postgres.catalog import RELATIONS, Relation, find_relation
 from mantrix_assets.connectors.postgres.ddl import column_type
 from mantrix_assets.connectors.postgres.reading import BulkReader, Reading
 from mantrix_assets.connectors.postgres.server import Server
 from mantrix_assets.connectors.postgres.source import PostgresSnapshot
-from mantrix_assets.connectors.postgres.writer import SEQUENCES, PostgresWriter
+from mantrix_assets.connectors.postgres.target import Target
+from mantrix_assets.connectors.postgres.writer import PostgresWriter
 from mantrix_assets.errors import MantrixError, MissingTableError
 from mantrix_assets.project.connections import Connection
 
@@ -31,7 +32,7 @@ _ACCESS = """
 # Or a killed run would hold its locks until its last statement ends. Windows has no such check.
 _NOTICE_A_DEAD_CLIENT = """
     SELECT set_config('client_connection_check_interval', '2s', true)
-    WHERE current_setting('server_version_num')::int >= 140000 AND version() !~* 'windows|visual c|mingw'
+    WHERE version() !~* 'windows|visual c|mingw'
 """
 _LACKING = """
     SELECT privilege FROM unnest($3::text[]) AS privilege
@@ -62,6 +63,10 @@ class PostgresConnector:
         access = f"may read {readable} of its {tables} tables and write to {writable}"
         lacking = " As a destination it needs INSERT and UPDATE." if tables and not writable else ""
         return f"PostgreSQL {version}, database {database}: {user} {access}.{lacking}"
+
+    def cancel(self) -> None:
+        """Ends the statements under way and refuses further ones. Any thread may call it."""
+        self._server.cancel()
 
     def close(self) -> None:
         self._server.close()
@@ -98,7 +103,9 @@ class PostgresConnector:
             for each in relation.attributes.values()
         )
         shape = " ".join([str(relation.oid), *(each.shape for each in relation.attributes.values())])
-        return Table(relation.name, columns, relation.keys, relation.primary_key, relation.parents, shape)
+        # A view or a foreign table declares no keys, so the model's own are taken at their word.
+        keys = relation.keys if relation.is_table else None
+        return Table(relation.name, columns, keys, relation.primary_key, relation.parents, shape)
 
     def convert(self, field: Field, table: Table, column: TableColumn) -> Conversion:
         return conversions.convert(field, self._relations[table.name].attributes[column.name])
@@ -117,11 +124,11 @@ class PostgresConnector:
                     f"Connection {self._server.name} lacks {lacking} on {relation.name}. "
                     f"Run: GRANT {lacking} ON {relation.quoted} TO its user."
                 )
-            sequences = session.rows(SEQUENCES, relation.oid, written)
+            found = sequences.behind(session, relation, written)
         return [
             f"The sequence {sequence} of column {column} cannot be advanced, so other inserts may collide with "
             "delivered rows. Grant SELECT and UPDATE on it."
-            for column, sequence, allowed in sequences
+            for column, sequence, allowed in found
             if not allowed
         ]
 
@@ -133,17 +140,17 @@ class PostgresConnector:
         )
         # The snapshot must be taken after the wait for the lock. A session lock bridges two transactions,
         # and chaining them keeps a pooler from handing the connection to someone else in between.
-        begin = [
-            "BEGIN ISOLATION LEVEL REPEATABLE READ",
+        locking = [
             *(f"SELECT pg_advisory_lock({lock})" for lock in locks),
             "COMMIT AND CHAIN",
             *(f"SELECT pg_advisory_xact_lock({lock}), pg_advisory_unlock({lock})" for lock in locks),
             "SET CONSTRAINTS ALL DEFERRED",
             _NOTICE_A_DEAD_CLIENT,
         ]
-        with self._server.transaction("; ".join(begin)) as session:
+        with self._server.transaction("BEGIN ISOLATION LEVEL REPEATABLE READ", locking) as session:
             reading = Reading(self._server, session, self._bulk)
-            yield [PostgresWriter(self._server, session, reading, *pair) for pair in zip(relations, plans, strict=True)]
+            group = [Target(self._server, session, *pair) for pair in zip(relations, plans, strict=True)]
+            yield [PostgresWriter(target, reading, group) for target in group]
 
     def ddl(self, name: str, fields: Sequence[Field], key: Sequence[str]) -> list[str]:
         with self._server.transaction() as session:

@@ -1,5 +1,6 @@
 """Converts a model's columns to the stored form of the table's columns."""
 
+import string
 from dataclasses import replace
 
 from mantrix_assets.connectors.assignment import assign, family, incompatible
@@ -8,6 +9,9 @@ from mantrix_assets.connectors.postgres import types
 from mantrix_assets.connectors.postgres.catalog import Attribute
 
 _ZERO_BYTE = "holds a zero byte, which PostgreSQL cannot store. Remove it in the model with {}"
+# The server cuts these types short without a word.
+_MOST_BYTES = {"name": 63, "char": 1}
+_JSON_TOKEN = r""""(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*|[^"\d-]+|-"""
 
 
 def convert(field: Field, attribute: Attribute) -> Conversion:
@@ -53,10 +57,14 @@ def _takes_text_of(field: Field, attribute: Attribute) -> bool:
 
 
 def _match(attribute: Attribute) -> str:
+    if attribute.scalar == "citext" and attribute.database_folds_ascii:
+        return f"translate($value, '{string.ascii_uppercase}', '{string.ascii_lowercase}')"
     if attribute.scalar == "citext" or attribute.collation == "nondeterministic":
         return "lower($value)"
     if attribute.scalar == "numeric" and not attribute.digits:
         return r"regexp_replace($value, '(\.\d*[1-9])0+$|\.0+$', '\1')"
+    if attribute.element == "numeric" and not attribute.digits:
+        return r"regexp_replace($value, '(?:(\.\d*[1-9])0+|\.0+)([,}])', '\1\2', 'g')"
     return "$value"
 
 
@@ -104,6 +112,9 @@ def _text(field: Field, attribute: Attribute) -> Conversion:
             and family(field.type) in ("decimal", "interval", "json", "timetz")
         ):
             text = Conversion(field.stored, "VARCHAR")
+        if most := _MOST_BYTES.get(element):
+            too_long = f"is too long for {native}. Shorten it, or make the column text"
+            text = replace(text, guards=((f"strlen({text.sql}) > {most}", too_long),))
         return (
             _within_length(text, attribute)
             if element in types.TEXTS
@@ -163,14 +174,23 @@ def _array(field: Field, attribute: Attribute) -> Conversion:
     if given in ("text", "null"):
         return Conversion(f"CAST({value} AS VARCHAR)", "VARCHAR", canonical=False)
     if given == "json":
-        wanted = types.sql_type(attribute)
-        type = "JSON[]" if wanted == "JSON" else "VARCHAR[]"
-        items = f"json_extract{'' if wanted == 'JSON' else '_string'}({value}, '$[*]')"
-        value = f"CASE WHEN json_type({value}) = 'ARRAY' THEN {items} END"
+        wanted, type = types.sql_type(attribute), "VARCHAR[]"
+        value = f"CASE WHEN json_type({value}) = 'ARRAY' THEN {_json_items(value, wanted == 'JSON')} END"
     elif given != "list":
         raise incompatible(field, attribute.declared)
     literal, guards = _array_text(value, type.rpartition("[")[0], attribute, spelled=given == "json")
     return Conversion(literal, "VARCHAR", guards, canonical=False)
+
+
+def _json_items(document: str, as_json: bool) -> str:
+    """The text of each item of a JSON array. DuckDB's parser would take the numbers through a double, so they
+    pass it as strings, under a key that jsonb cannot hold."""
+    wrapped = r"""CASE WHEN regexp_matches(token, '^-?\d') THEN '{"\u0000":"' || token || '"}' ELSE token END"""
+    tokens = f"regexp_extract_all(CAST({document} AS VARCHAR), '{_JSON_TOKEN}')"
+    text = r"""regexp_replace(CAST(part AS VARCHAR), '\{"\\u0000":"([^"]*)"\}', '\1', 'g')"""
+    if not as_json:
+        text = f"CASE WHEN json_type(part) IN ('VARCHAR', 'NULL') THEN json_extract_string(part, '$') ELSE {text} END"
+    return f"[{text} FOR part IN json_extract(list_aggr([{wrapped} FOR token IN {tokens}], 'string_agg', ''), '$[*]')]"
 
 
 def _array_text(

@@ -11,7 +11,7 @@ import pyarrow as pa
 from mantrix_assets import quoting
 from mantrix_assets.connectors.postgres import wire
 from mantrix_assets.connectors.postgres.catalog import Attribute, Relation, distrust_empty_statistics
-from mantrix_assets.connectors.postgres.server import LOCAL_SETTINGS, READ_ONLY, Server, Session, fault
+from mantrix_assets.connectors.postgres.server import READ_ONLY, Server, Session, fault
 from mantrix_assets.connectors.source import BATCH_BYTES, VERSION
 
 _SMALL_TABLE_BYTES = 2**20
@@ -53,7 +53,7 @@ class Reading:
         if not self._bulk or (relation.has_xmin and relation.bytes <= _SMALL_TABLE_BYTES):
             yield from self._fetch(selection, query)
         else:
-            for batch in self._bulk.read(self._snapshot, query, relation.name):
+            for batch in self._bulk.read(self._snapshot, self._session.settings, query, relation.name):
                 yield selection.batch(batch.columns)
 
     def rows_with(self, selection: Selection, keys: pa.Table, where: str = "true") -> Iterator[pa.RecordBatch]:
@@ -79,10 +79,12 @@ class Reading:
             session.run("CLOSE mantrix_rows")
 
 
-def matching(key: Sequence[Attribute], positions: Sequence[int] | None = None) -> str:
-    """Joins the table `t` to the parameters `s` on a key."""
+def matching(
+    key: Sequence[Attribute], positions: Sequence[int] | None = None, table: str = "t", sent: str = "s"
+) -> str:
+    """Joins the table to the parameters on a key."""
     pairs = zip(key, positions or range(len(key)), strict=True)
-    return " AND ".join(f"t.{quoting.name(each.name)} = {wire.parsed(each, f's.p{index}')}" for each, index in pairs)
+    return " AND ".join(wire.equal(each, f"{table}.{quoting.name(each.name)}", f"{sent}.p{at}") for each, at in pairs)
 
 
 class BulkReader:
@@ -99,15 +101,16 @@ class BulkReader:
 
         return adbc_driver_postgresql.connect(self._server.conninfo)
 
-    def read(self, snapshot: str, query: str, subject: str) -> Iterator[pa.RecordBatch]:
+    def read(self, snapshot: str, settings: str, query: str, subject: str) -> Iterator[pa.RecordBatch]:
         import adbc_driver_manager as adbc
 
         # Waiting behind someone's ALTER TABLE, which waits for the snapshot's own lock, would never end.
-        setup = f"{READ_ONLY}; SET TRANSACTION SNAPSHOT '{snapshot}'; {LOCAL_SETTINGS}; SET LOCAL lock_timeout = '30s'"
+        setup = f"{READ_ONLY}; SET TRANSACTION SNAPSHOT '{snapshot}'; {settings}; SET LOCAL lock_timeout = '30s'"
         with self._slots, contextlib.ExitStack() as stack:
             try:
                 with self._opening:
                     connection = stack.enter_context(adbc.AdbcConnection(self._database))
+                stack.enter_context(self._server.cancellable(connection.cancel, adbc.Error))
                 statement = stack.enter_context(adbc.AdbcStatement(connection))
                 for command in setup.split(";"):
                     statement.set_sql_query(command)

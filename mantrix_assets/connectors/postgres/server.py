@@ -2,18 +2,20 @@
 statements, so that a transaction-mode pooler can stand in front."""
 
 import contextlib
+import functools
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import psycopg
 from psycopg import conninfo
 
+from mantrix_assets import quoting
 from mantrix_assets.errors import MantrixError, ProjectError, TransientError, UniqueClashError
 
 # How values are spelled as text must not depend on the server's defaults.
-LOCAL_SETTINGS = """
+_LOCAL_SETTINGS = """
     SET LOCAL client_encoding = 'UTF8'; SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD';
     SET LOCAL IntervalStyle = 'postgres'; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex';
     SET LOCAL standard_conforming_strings = on; SET LOCAL array_nulls = on; SET LOCAL jit = off;
@@ -21,6 +23,9 @@ LOCAL_SETTINGS = """
 """
 READ_ONLY = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
+_OLDEST_VERSION = 14
+# Limits meant for an application's queries, by the version that has them. They would end every long read.
+_TIMEOUTS = {"statement_timeout": _OLDEST_VERSION, "transaction_timeout": 17}
 _PASSING = ("08", "40", "53300", "55P03", "57P01", "57P02", "57P03")
 _CONNECT_FAULTS = {
     "password authentication failed|no password supplied|SASL": "The user or password is wrong. Correct the URL",
@@ -33,10 +38,12 @@ _CONNECT_FAULTS = {
 class Session:
     """A connection inside its transaction."""
 
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
-        self.connection = connection
+    def __init__(self, connection: psycopg.Connection[Any], settings: str, cancelled: threading.Event) -> None:
+        self.connection, self.settings, self._cancelled = connection, settings, cancelled
 
     def run(self, sql: str, params: Sequence[Any] | None = None, binary: bool = False) -> psycopg.Cursor[Any]:
+        if self._cancelled.is_set():
+            raise MantrixError("The run was cancelled.")
         return self.connection.execute(sql.encode(), params, binary=binary)
 
     def rows(self, sql: str, *params: Any) -> list[Any]:
@@ -60,20 +67,28 @@ class Server:
             )
         defaults: dict[str, Any] = {"connect_timeout": 15, "application_name": "mantrix", "keepalives_idle": 30}
         self.conninfo = conninfo.make_conninfo("", **(defaults | given | {"client_encoding": "UTF8"}))
-        host = str(given.get("host", "localhost")).replace("127.0.0.1", "localhost")
-        self.location = f"postgres://{host}:{given.get('port', 5432)}/{given.get('dbname', given.get('user', ''))}"
+        self.location = _location(given)
+        self._timeouts = {name: since for name, since in _TIMEOUTS.items() if name not in str(given.get("options"))}
         self._idle: list[psycopg.Connection[Any]] = []
+        self._busy: dict[Callable[[], None], type[Exception]] = {}
+        self._cancelled = threading.Event()
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
-    def transaction(self, begin: str = READ_ONLY) -> Iterator[Session]:
+    def transaction(self, begin: str = READ_ONLY, then: Sequence[str] = ()) -> Iterator[Session]:
+        """`then` are statements that may wait, and may chain another transaction to the first."""
         with self._lock:
             connection = self._idle.pop() if self._idle else None
         connection = connection or self._connect()
         try:
-            with self.explaining():
-                session = Session(connection)
-                session.run(f"{begin}; {LOCAL_SETTINGS}")
+            with (
+                self.explaining(),
+                self.cancellable(functools.partial(connection.cancel_safe, timeout=5), psycopg.Error),
+            ):
+                version = connection.info.server_version // 10_000
+                patience = [f"SET LOCAL {name} = 0" for name, since in self._timeouts.items() if version >= since]
+                session = Session(connection, "; ".join([*patience, _LOCAL_SETTINGS]), self._cancelled)
+                session.run("; ".join([begin, *(patience if then else ()), *then, session.settings]))
                 yield session
                 if session.run("COMMIT").statusmessage != "COMMIT" and begin != READ_ONLY:
                     raise TransientError(f"Connection {self.name}: the transaction was rolled back.")
@@ -87,6 +102,29 @@ class Server:
             self._idle.append(connection)
 
     @contextlib.contextmanager
+    def cancellable(self, cancel: Callable[[], None], failure: type[Exception]) -> Iterator[None]:
+        """Leave it before closing the connection, so that `cancel` never meets a closed one."""
+        with self._lock:
+            self._busy[cancel] = failure
+        try:
+            yield
+        finally:
+            with self._lock:
+                del self._busy[cancel]
+
+    def abandon(self, session: Session) -> None:
+        """Frees the connection of a failed transaction early."""
+        with self._lock:
+            session.connection.close()
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+        with self._lock:
+            for cancel, failure in self._busy.items():
+                with contextlib.suppress(failure):
+                    cancel()
+
+    @contextlib.contextmanager
     def explaining(self, subject: str = "") -> Iterator[None]:
         try:
             yield
@@ -98,6 +136,8 @@ class Server:
             named = copied or re.match(r"Key \((.*?)\)=", diag.message_detail or "")
             column = diag.column_name or (named and named[1])
             place = (subject or f"Connection {self.name}") + (f", column {column}" if column else "")
+            if error.sqlstate == "23503":
+                raise _foreign_key_fault(f"{place}: {message}.", diag) from None
             cut = error.sqlstate is None and isinstance(error, psycopg.OperationalError)
             raise fault(place, message, "08006" if cut else error.sqlstate) from None
 
@@ -108,7 +148,7 @@ class Server:
 
     def _connect(self) -> psycopg.Connection[Any]:
         try:
-            return psycopg.connect(
+            connection = psycopg.connect(
                 self.conninfo, autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor
             )
         except psycopg.Error as error:
@@ -120,6 +160,35 @@ class Server:
                 f"Connection {self.name}: cannot reach {self.location}. Check the host and port, and that the "
                 f"server is running. ({said})"
             ) from None
+        if (version := connection.info.server_version // 10_000) < _OLDEST_VERSION:
+            connection.close()
+            raise MantrixError(
+                f"Connection {self.name}: the server is PostgreSQL {version}. Upgrade it to {_OLDEST_VERSION} or later."
+            )
+        return connection
+
+
+def _location(given: dict[str, Any]) -> str:
+    """A proxy for many tenants picks the server by the end of the user's name, or by an option that is no setting."""
+    host = str(given.get("host", "localhost")).replace("127.0.0.1", "localhost")
+    routing = {
+        "tenant": given.get("user", "").partition(".")[2],
+        "options": re.sub(r"-c\s*(\\.|\S)+", "", given.get("options", "")).strip(),
+        "service": given.get("service"),
+        "hostaddr": given.get("hostaddr"),
+    }
+    query = "&".join(f"{name}={value}" for name, value in routing.items() if value)
+    database = given.get("dbname", given.get("user", ""))
+    return f"postgres://{host}:{given.get('port', 5432)}/{database}{'?' if query else ''}{query}"
+
+
+def _foreign_key_fault(text: str, diag: psycopg.errors.Diagnostic) -> MantrixError:
+    table, constraint = quoting.name(diag.schema_name or "", diag.table_name or ""), diag.constraint_name or ""
+    return MantrixError(
+        f"{text} Deliver both tables in the same destination, and leave no row without its parent. If that is so, "
+        "as in a cycle or when a parent is replaced, no order of writes suits the key. "
+        f"Run: ALTER TABLE {table} ALTER CONSTRAINT {quoting.name(constraint)} DEFERRABLE"
+    )
 
 
 def fault(place: str, message: str, sqlstate: str | None) -> MantrixError:
@@ -129,9 +198,12 @@ def fault(place: str, message: str, sqlstate: str | None) -> MantrixError:
     if state.startswith(_PASSING):
         return TransientError(text)
     if state in ("23505", "23P01"):
-        return UniqueClashError(f"{text} Correct the model, or the row of the table that is in the way.")
+        return UniqueClashError(
+            f"{text} Correct the model, or the row of the table that is in the way. "
+            "If rows only trade values, make the constraint DEFERRABLE."
+        )
     if state == "42501":
         return MantrixError(f"{text} Grant the connection's user that privilege.")
-    if state == "23503":
-        return MantrixError(f"{text} Deliver the related table in the same destination, or filter these rows out.")
+    if state == "57014" and "timeout" in message:
+        return MantrixError(f"{text} Raise statement_timeout in the URL's options, or take it out.")
     return MantrixError(text)

@@ -113,6 +113,19 @@ def parsed(attribute: Attribute, value: str, as_declared: bool = False) -> str:
     return f"{value}::{attribute.declared if as_declared else attribute.unconstrained}"
 
 
+def equal(attribute: Attribute, column: str, parameter: str) -> str:
+    """SQL that compares a column with a parameter's element, as the column's index does."""
+    value = parsed(attribute, parameter)
+    if attribute.scalar == "enum" and attribute.is_domain:
+        # The operator that all enums share does not see through a domain.
+        base = f"{attribute.base_schema}.{quoting.name(attribute.base)}"
+        return f"{column}::{base} = {parameter}::{base}"
+    if attribute.kind == "b" and not attribute.is_built_in and not attribute.is_array:
+        # An extension's operator may be off the search path, where citext would be compared as text.
+        return f"{column} OPERATOR({attribute.base_schema}.=) {value}"
+    return f"{column} = {value}"
+
+
 def copy_rows(attributes: Sequence[Attribute], batch: pa.RecordBatch) -> memoryview | None:
     """The rows for binary COPY, or None if some value has no exact binary form here."""
     columns = []
