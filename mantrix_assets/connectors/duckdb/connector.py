@@ -2,24 +2,25 @@
 
 import contextlib
 import os
+import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import duckdb
 
 from mantrix_assets import quoting
-from mantrix_assets.connectors.assignment import assign, family
 from mantrix_assets.connectors.destination import Conversion, Field, Plan, Table, TableColumn
-from mantrix_assets.connectors.duckdb import DuckdbSettings, tables
+from mantrix_assets.connectors.duckdb import DuckdbSettings, tables, values
+from mantrix_assets.connectors.duckdb.references import Removals
 from mantrix_assets.connectors.duckdb.source import DuckdbSnapshot
 from mantrix_assets.connectors.duckdb.writer import DuckdbWriter
 from mantrix_assets.connectors.layouts import find_column
 from mantrix_assets.errors import MantrixError, MissingTableError
 from mantrix_assets.project.connections import Connection
 
+_IN_UTC = "SET TimeZone = 'UTC'"
 # One process cannot have a file open for reading and for writing at once, so its threads take turns.
 _turns: defaultdict[Path, threading.RLock] = defaultdict(threading.RLock)
 
@@ -48,7 +49,7 @@ class DuckdbConnector:
             tables.explaining(f"Connection {self._name}"),
             duckdb.connect(self._path, read_only=not writing, config=config) as connection,
         ):
-            connection.execute("SET TimeZone = 'UTC'")
+            connection.execute(_IN_UTC)
             yield connection
 
     def test(self) -> str:
@@ -80,15 +81,7 @@ class DuckdbConnector:
         )
 
     def convert(self, field: Field, table: Table, column: TableColumn) -> Conversion:
-        if column.native.startswith("ENUM") and family(field.type) == "text":
-            typed = Conversion(f"TRY_CAST({field.sql} AS {column.native})", column.native, lossless=True)
-        else:
-            typed = assign(field, column.native, column.native)
-        if family(column.native) in ("list", "nested") and field.type != column.native:
-            # TRY_CAST would turn just the element that does not fit into NULL.
-            typed = replace(typed, sql=f"TRY(CAST({field.sql} AS {column.native}))")
-        form = tables.form(column.native)
-        return typed if form == typed.form else replace(typed, sql=f"CAST({typed.sql} AS {form})", form=form)
+        return values.convert(field, column.native)
 
     def check(self, plan: Plan) -> list[str]:
         if not os.access(self._path, os.W_OK):
@@ -97,21 +90,33 @@ class DuckdbConnector:
 
     @contextlib.contextmanager
     def transaction(self, plans: Sequence[Plan]) -> Iterator[list[DuckdbWriter]]:
-        with self._open(writing=True) as connection:
+        with self._open(writing=True) as connection, connection.cursor() as committed:
+            committed.execute(_IN_UTC)
             connection.begin()
-            yield [DuckdbWriter(connection, self._relations[plan.table.name], plan) for plan in plans]
+            removals = Removals(connection, committed)
+            yield [DuckdbWriter(connection, self._relations[plan.table.name], plan, removals) for plan in plans]
+            removals.check()
             connection.commit()
+            removals.finish()
 
     def ddl(self, name: str, fields: Sequence[Field], key: Sequence[str]) -> list[str]:
-        columns = {field.name: f"{quoting.name(field.name)} {field.type}" for field in fields}
+        columns = {field.name: f"{quoting.name(field.name)} {values.declared(field.type)}" for field in fields}
         with contextlib.suppress(MissingTableError):
             relation = self._relations[self.table(name).name]
             missing = (column for name, column in columns.items() if not find_column(name, relation.columns))
             return [f"ALTER TABLE {relation.quoted} ADD COLUMN {column}" for column in missing]
         schema, _, table = name.partition(".") if "." in name else ("main", "", name)
         lines = ",\n  ".join([*columns.values(), *([f"PRIMARY KEY ({quoting.names(key)})"] if key else [])])
-        create = f"CREATE TABLE {quoting.name(schema, table)} (\n  {lines}\n)"
-        return [create] if schema == "main" else [f"CREATE SCHEMA IF NOT EXISTS {quoting.name(schema)}", create]
+        catalog = self._catalog()
+        create = f"CREATE TABLE {quoting.name(catalog, schema, table)} (\n  {lines}\n)"
+        return (
+            [create] if schema == "main" else [f"CREATE SCHEMA IF NOT EXISTS {quoting.name(catalog, schema)}", create]
+        )
+
+    def _catalog(self) -> str:
+        """What DuckDB calls the file, which need not exist yet."""
+        with tempfile.TemporaryDirectory() as folder, duckdb.connect(Path(folder, self._path.name)) as namesake:
+            return tables.catalog(namesake)
 
     def apply(self, statements: Sequence[str]) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
