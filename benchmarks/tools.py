@@ -12,7 +12,8 @@ from typing import Any
 
 from mantrix_assets.testing.project import ScratchProject
 
-PEERS = Path(__file__).parents[1] / ".venv" / "peers"
+ROOT = Path(__file__).parents[1]
+PEERS = ROOT / ".venv" / "peers"
 SETTINGS = {
     "DISABLE_TELEMETRY": "true",
     "SLING_DISABLE_TELEMETRY": "true",
@@ -50,11 +51,17 @@ def schema(database: Any) -> str:
 
 class Tool:
     name: str
+    dagster_settings: str | None = None
 
     def __init__(self, job: Job) -> None:
         self.job = job
         (job.folder / "home").mkdir(parents=True)
-        (job.folder / "home" / "dagster.yaml").write_text("telemetry: {enabled: false}\n")
+        (job.folder / "home" / "dagster.yaml").write_text(self.dagster_settings or "")
+        if self.dagster_settings:
+            # Dagster creates its own tables on first use, once in a project's life.
+            home = {"DAGSTER_HOME": str(job.folder / "home")}
+            command = [Path(sys.prefix, "bin", "dagster"), "run", "list"]
+            subprocess.run(command, cwd=job.folder, env=os.environ | home, check=True, capture_output=True)
 
     @classmethod
     def runs(cls, source: str, destination: str) -> bool:
@@ -82,7 +89,7 @@ class Tool:
                 )
             _, process.returncode, usage = os.wait4(process.pid, 0)
             if process.returncode:
-                raise ToolError(" ".join(log.read_text().split())[-600:])
+                raise ToolError(" ".join(log.read_text().split())[-1500:])
             peak = max(peak, usage.ru_maxrss)
         return Timing(time.monotonic() - started, peak / 1024)
 
@@ -93,6 +100,7 @@ def materialize(environment: Path, module: str) -> list[Any]:
 
 class Mantrix(Tool):
     name = "Mantrix"
+    dagster_settings = (ROOT / "dagster.yaml").read_text()
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -117,6 +125,7 @@ class Mantrix(Tool):
 
 class EmptyDagster(Tool):
     name = "empty Dagster asset"
+    dagster_settings = Mantrix.dagster_settings
 
     def commands(self) -> list[list[Any]]:
         definitions = "defs = dg.Definitions([dg.asset(name='empty')(lambda: None)], executor=dg.in_process_executor)"
@@ -147,6 +156,7 @@ class Dlt(Tool):
 
 class DltUnderDagster(Dlt):
     name = "dlt under Dagster"
+    dagster_settings = "telemetry: {enabled: false}"
 
     def commands(self) -> list[list[Any]]:
         super().commands()
