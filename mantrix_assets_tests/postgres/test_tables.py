@@ -5,29 +5,7 @@ import pytest
 
 from mantrix_assets.errors import MantrixError
 from mantrix_assets_tests.harness import written
-
-INCREMENTAL = {"sync": "incremental", "cursor": "xmin"}
-
-
-@pytest.fixture
-def copy(shop, app, warehouse):
-    """Creates the same tables in both databases, and copies all of them."""
-
-    def declare(ddl, rows, theirs=None, **settings):
-        app.run(f"{ddl}; {rows}")
-        warehouse.run(theirs or ddl)
-        tables = app.rows(
-            "select relname from pg_class where relnamespace = 'public'::regnamespace "
-            "and relkind in ('r', 'p') and not relispartition"
-        )
-        shop.simple({f"public.{name}": INCREMENTAL for (name,) in tables}, {}, copy={"schema": "public", **settings})
-
-    return declare
-
-
-def same(app, warehouse, *tables):
-    queries = [f"select t::text from {table} as t order by 1" for table in tables]
-    return [*map(app.rows, queries)] == [*map(warehouse.rows, queries)]
+from mantrix_assets_tests.postgres.support import INCREMENTAL, same
 
 
 def test_identity_and_generated_columns(shop, app, warehouse, copy):

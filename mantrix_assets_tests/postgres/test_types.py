@@ -184,6 +184,9 @@ def test_decimals_of_any_scale_are_exact(shop, app, warehouse, scale):
     assert_same_text(app, warehouse, cases)
 
 
+LONG = "0.12345678901234567890123"
+
+
 def deliver(shop, app, warehouse, source, value, sql, target):
     app.run(f"{USER_TYPES}; create table t (id int primary key, x {source})")
     app.run("insert into t select 7, x from json_populate_record(null::t, json_build_object('x', %s::text))", [value])
@@ -222,6 +225,11 @@ def deliver(shop, app, warehouse, source, value, sql, target):
         ("text[]", "{a,b}", "{'tags': x}", "jsonb", '{"tags": ["a", "b"]}'),
         ("text", '["a", null]', "x::json", "text[]", "{a,NULL}"),
         ("smallint", "1", "x", "boolean", "true"),
+        ("float8", "-9.95e-17", "x", "numeric(18,18)", "-0.000000000000000100"),
+        ("text", f"[{LONG}, -1.50, null]", "x::json", "numeric[]", f"{{{LONG},-1.50,NULL}}"),
+        ("text", f'[[{LONG}], "-1", null]', "x::json", "jsonb[]", rf'{{[{LONG}],"\"-1\"","null"}}'),
+        ("text", f'[[{LONG}], "a-1", true]', "x::json", "text[]", f"{{[{LONG}],a-1,true}}"),
+        ("jsonb[]", f"{{{LONG},NULL}}", "x", "jsonb", f"[{LONG}, null]"),
     ],
 )
 def test_a_value_is_assigned_as_sql_would(shop, app, warehouse, source, value, sql, target, expected):
@@ -234,6 +242,8 @@ def test_a_value_is_assigned_as_sql_would(shop, app, warehouse, source, value, s
 @pytest.mark.parametrize(
     ("source", "value", "sql", "target", "said"),
     [
+        ("text", "é" * 32, "x", "name", "too long for name"),
+        ("text", "abc", "x", '"char"', "too long"),
         ("bigint", "3000000000", "x", "integer", "column y, in the row with id = 7: the value does not fit"),
         ("numeric", "1000", "x", "numeric(5,2)", "column y"),
         ("float8", "Infinity", "x", "numeric(5,2)", "column y"),
