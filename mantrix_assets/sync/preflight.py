@@ -8,6 +8,7 @@ from mantrix_assets.connectors.destination import Assignment, Field, Plan, SqlDe
 from mantrix_assets.connectors.layouts import find_column
 from mantrix_assets.errors import MantrixError, MissingTableError, suggest
 from mantrix_assets.project.pipeline import Model
+from mantrix_assets.project.pipelines import Deletes
 from mantrix_assets.sql.model import BoundModel
 from mantrix_assets.sync.ownership import check_ownership
 from mantrix_assets.sync.workbench import Workbench
@@ -64,7 +65,10 @@ def preflight(bench: Workbench, model: Model, bound: BoundModel, published: Coll
         raise MantrixError(f"The model does not fit {table.name}. {' '.join(problems)}")
     key = _key(model, bound, table, assignments)
     deletes = model.declared.deletes
-    _check_deletes(model, bound, table, key, warnings)
+    if model.copied and not key:
+        # One setting serves all of a pipeline's copies, and a log table among them should not stop the rest.
+        deletes = None
+    _check_deletes(model, deletes, bound, table, key, warnings)
     marking = None
     if deletes and deletes.mark:
         clearing, marking = _mark(bench, model, table, deletes.mark)
@@ -125,8 +129,9 @@ def _source_key(bound: BoundModel, columns: dict[str, str]) -> tuple[str, ...]:
     return tuple(columns[fields[name].name] for name in key) if set(key) <= set(fields) else ()
 
 
-def _check_deletes(model: Model, bound: BoundModel, table: Table, key: Sequence[str], warnings: list[str]) -> None:
-    deletes = model.declared.deletes
+def _check_deletes(
+    model: Model, deletes: Deletes | None, bound: BoundModel, table: Table, key: Sequence[str], warnings: list[str]
+) -> None:
     if key and deletes is None and not bound.traits.one_per_row:
         raise model.error(
             f"rows can leave the output of {model.name}, so say what happens to them: "

@@ -248,7 +248,7 @@ class Promise(RuleBasedStateMachine):
     def wanted(self, destination, model):
         names = {"limit": self.limits[destination], "orders": "orders", "customers": "customers"}
         sql = MODELS[model].format(filtered=f"({MODELS['filtered'].format(**names)})", **names)
-        return {id: (label, amount) for id, label, amount in self.oracle.rows(sql)}
+        return {id: (label, amount) for id, label, amount in self.oracle.execute(sql)}
 
     def check_invariants(self, *arguments, **keywords):
         self.counts["steps"] += 1

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import itertools
 import signal
 import subprocess
@@ -85,11 +86,16 @@ class PostgresDatabase(SqlDatabase):
             return connection.execute(sql, params).fetchall()
 
     def execute(self, sql, params=()):
-        with self.connect() as connection:
-            result = connection.execute(sql, params or None)
-            return result.fetchall() if result.description else []
+        result = self._session.execute(sql, params or None)
+        return result.fetchall() if result.description else []
+
+    @functools.cached_property
+    def _session(self):
+        return self.connect()
 
     def drop(self):
+        if "_session" in self.__dict__:
+            self._session.close()
         self.server.admin.run(f"drop database {self.name} with (force)")
 
 

@@ -137,3 +137,12 @@ def test_a_row_without_a_key_is_counted_although_it_cannot_be_deleted(shop, ware
     orders.declare(orders={"deletes": "delete"})
     model = shop.run().models[0]
     assert (model.stale, "NULL key" in model.warnings[0]) == (1, True)
+
+
+def test_a_copy_that_deletes_appends_to_a_table_without_a_key(shop, app, warehouse, orders):
+    app.run("create table log (n int); insert into log values (1)")
+    warehouse.run("create table log (n int)")
+    shop.simple({"public.orders": None, "public.log": None}, {}, copy={"schema": "public", "deletes": "delete"})
+    result = shop.run()
+    assert written(result) == {"orders": (200, 0, 0), "log": (1, 0, 0)}
+    assert "only appended" in result.models[1].warnings[0]
