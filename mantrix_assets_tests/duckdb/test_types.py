@@ -23,6 +23,7 @@ AWKWARD = [
     ("json[2]", "['null', null]"),
     ("map(varchar, json)", "map {'a=b': 'null', '': null}"),
     ('struct("a b" json, l json[][])', """{'a b': '"x"', 'l': [['1'], null, []]}"""),
+    ('struct("$type" json)', "row('null')"),
     ("tuple(int, json)", "row(1, 'null')"),
     ("varchar[]", r"['NULL', null, ' a,', '', '''', '\']"),
     ("blob[]", r"['\x00\x5C,'::blob]"),

@@ -106,7 +106,7 @@ def _is_ambiguous(type: DuckDBPyType) -> bool:
 
 
 def _wrapper(type: DuckDBPyType) -> str:
-    """A type of the same shape whose text is exact: JSON is text, and a union is a struct with a tag."""
+    """A type of the same shape whose text is exact: JSON is text, and a union is a tuple with a tag."""
     if not _is_ambiguous(type):
         return str(type)
     inner = [_wrapper(member) for _, member in _members(type)]
@@ -116,9 +116,7 @@ def _wrapper(type: DuckDBPyType) -> str:
         return f"MAP({', '.join(inner)})"
     if type.id == "union":
         return f"TUPLE(VARCHAR, {', '.join(inner)})"
-    if type.id == "struct":
-        inner = [f"{quoting.name(name)} {each}" for (name, _), each in zip(_members(type), inner, strict=True)]
-    return f"{type.id.upper()}({', '.join(inner)})" if inner else "VARCHAR"
+    return f"TUPLE({', '.join(inner)})" if inner else "VARCHAR"
 
 
 def _wrapped(value: str, type: DuckDBPyType, depth: int = 0) -> str:
@@ -163,21 +161,22 @@ def _over(value: str, type: DuckDBPyType, depth: int, body: str) -> str:
     return f"list_transform({f'map_entries({value})' if type.id == 'map' else value}, lambda mantrix_{depth}: {body})"
 
 
-def _joined(value: str, type: DuckDBPyType, depth: int, parts: list[str]) -> str:
+def _joined(value: str, type: DuckDBPyType, depth: int, parts: list[str], named: bool = True) -> str:
     """A value of the same kind as `value`, with these in the place of its `_parts`."""
     if type.id in _LISTS:
         return _over(value, type, depth, parts[0])
     if type.id == "map":
         return f"map_from_entries({_over(value, type, depth, f'struct_pack(k := {parts[0]}, v := {parts[1]})')})"
-    if type.id == "tuple":
+    if type.id == "tuple" or (type.id == "struct" and not named):
         return _unless_null(value, f"row({', '.join(parts)})")
-    named = (f"{quoting.name(name)} := {part}" for (name, _), part in zip(_members(type), parts, strict=True))
-    return _unless_null(value, f"struct_pack({', '.join(named)})")
+    fields = (f"{quoting.name(name)} := {part}" for (name, _), part in zip(_members(type), parts, strict=True))
+    return _unless_null(value, f"struct_pack({', '.join(fields)})")
 
 
 def _rebuilt(value: str, type: DuckDBPyType, depth: int, change: Callable[[str, DuckDBPyType, int], str]) -> str:
     pairs = zip(_parts(value, type, depth), _members(type), strict=True)
-    return _joined(value, type, depth, [change(part, member, depth + 1) for part, (_, member) in pairs])
+    parts = [change(part, member, depth + 1) for part, (_, member) in pairs]
+    return _joined(value, type, depth, parts, named=False)
 
 
 def _assigned(field: Field, native: str, depth: int) -> Conversion:
