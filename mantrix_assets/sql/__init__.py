@@ -1,1 +1,1 @@
-"""Models: templates, analysis, normalisation and the confined DuckDB session."""
+"""Models: templates, analysis, normalisation and the PostgreSQL dialect."""

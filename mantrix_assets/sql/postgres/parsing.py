@@ -1,7 +1,9 @@
 """PostgreSQL text as a syntax tree that keeps each function and operator as it was written."""
 
+import contextlib
 import re
 import string
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from sqlglot import exp
@@ -13,6 +15,7 @@ from sqlglot.tokenizer_core import TokenType
 from mantrix_assets.errors import ProjectError
 
 _FOLD = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_TRIMS = {"LEADING": "ltrim", "TRAILING": "rtrim"}
 _INTERVAL_FIELDS = ("YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND")
 
 
@@ -92,6 +95,30 @@ def line_of(node: exp.Expr) -> int:
 def name_of(node: exp.Expr) -> str:
     """PostgreSQL folds a name without quotes to lower case."""
     return node.name if node.args.get("quoted") else node.name.translate(_FOLD)
+
+
+def function_name(node: exp.Expr) -> str:
+    """Also the name that PostgreSQL gives its column. Empty if it is not a call."""
+    match node:
+        case exp.Anonymous():
+            return name_of(node.this) if isinstance(node.this, exp.Identifier) else node.name.lower()
+        case exp.Window() | exp.Filter() | exp.WithinGroup():
+            return function_name(node.this)
+        case exp.Dot() if node.this.name.lower() == "pg_catalog":
+            return function_name(node.expression)
+        case exp.Trim():
+            return _TRIMS.get(node.args.get("position") or "", "btrim")
+    names: dict[type, str] = {exp.Extract: "extract", exp.Substring: "substring", exp.StrPosition: "position"}
+    return (names | {exp.AtTimeZone: "timezone", exp.Unnest: "unnest", exp.Explode: "unnest"}).get(type(node), "")
+
+
+@contextlib.contextmanager
+def at(node: exp.Expr) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        refusal.line = refusal.line or line_of(node)
+        raise
 
 
 def only(node: exp.Expr, *parts: str) -> None:

@@ -11,9 +11,11 @@ from sqlglot import exp
 from mantrix_assets import quoting
 from mantrix_assets.errors import ProjectError
 from mantrix_assets.sql.postgres import functions, numerics, operators
+from mantrix_assets.sql.postgres.calls import ordering
 from mantrix_assets.sql.postgres.casts import implied, settled, type_name, unify
-from mantrix_assets.sql.postgres.expressions import at, condition, function_name, ordering, translate
-from mantrix_assets.sql.postgres.parsing import Refusal, line_of, name_of, only, parse, unsupported
+from mantrix_assets.sql.postgres.expressions import translate
+from mantrix_assets.sql.postgres.parsing import Refusal, at, function_name, line_of, name_of, only, parse, unsupported
+from mantrix_assets.sql.postgres.predicates import condition
 from mantrix_assets.sql.postgres.scope import Named, Relation, Scope, find, missing
 from mantrix_assets.sql.postgres.values import INT8, Type, Value, check_comparable, sort_key
 from mantrix_assets.sql.tree import TableName
@@ -30,7 +32,7 @@ def translate_model(sql: str, label: str, describe: Describe) -> tuple[str, Colu
     root = parse(sql, label)
     try:
         with at(root):
-            query = (translator := _Translator(root, describe)).query(root, Scope(translator.query))
+            query = (translator := _Translator(root, describe)).query(root, Scope(translator.query, translate))
     except Refusal as refusal:
         raise ProjectError(f"{label}:{refusal.line}: {refusal}") from None
     except RecursionError:
@@ -283,7 +285,7 @@ class _Translator:
             elif isinstance(node, exp.Table):
                 name, relation = name or name_of(node.this), self._table(node, scope)
             else:
-                unseen = Scope(scope.translate, scope.outer, scope.ctes)
+                unseen = Scope(scope.translate, scope.express, scope.outer, scope.ctes)
                 query = self.query(inner, scope if lateral else unseen)
                 relation = Relation(f"({query.sql})", query.columns)
             extra = (

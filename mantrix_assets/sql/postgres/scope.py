@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from sqlglot import exp
 
 from mantrix_assets.errors import suggest
+from mantrix_assets.sql.postgres.casts import settled
 from mantrix_assets.sql.postgres.parsing import Refusal
 from mantrix_assets.sql.postgres.values import Value
 
@@ -26,6 +27,8 @@ class Relation:
 class Scope:
     translate: Callable[[exp.Expr, "Scope"], Relation]
     """Translates a subquery."""
+    express: Callable[[exp.Expr, "Scope"], Value]
+    """Translates an expression."""
     outer: "Scope | None" = None
     ctes: Mapping[str, Relation] = field(default_factory=dict)
     tables: dict[str, Relation] = field(default_factory=dict)
@@ -36,7 +39,16 @@ class Scope:
     windows: dict[str, exp.Expr] = field(default_factory=dict)
 
     def inner(self) -> "Scope":
-        return Scope(self.translate, self, self.ctes)
+        return Scope(self.translate, self.express, self, self.ctes)
+
+    def value(self, node: exp.Expr) -> Value:
+        return self.express(node, self)
+
+    def one_column(self, node: exp.Expr) -> tuple[Relation, Value]:
+        query = self.translate(node, self)
+        if len(query.columns) != 1 or query.columns[0][1].kind == "excluded":
+            raise Refusal("this subquery must select one column that is not excluded. Correct it.")
+        return query, settled(query.columns[0][1])
 
     def table(self, name: str) -> Relation:
         if name in self.tables:
