@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from decimal import Decimal
+from typing import NamedTuple
 
 from mantrix_assets import quoting
 from mantrix_assets.connectors.assignment import family
@@ -16,8 +16,14 @@ from mantrix_assets.sql.tree import Node, Tree, function_name, walk
 from mantrix_assets.staging.session import Cursor
 
 _FLOAT_SCALE, _TEXT_SCALE, _FACTOR_SCALE = 20, 18, 12
-_MERGES = ("CASE_EXPR", "OPERATOR_COALESCE", "SET_OPERATION_NODE", "EXPRESSION_LIST", "ARRAY_CONSTRUCTOR")
-_MERGING_FUNCTIONS = ("greatest", "least", "if", "ifnull", "list_value")
+
+
+class _Narrowing(NamedTuple):
+    """A cast in a plan that drops decimals."""
+
+    place: tuple[int, int]
+    given: int
+    wanted: int
 
 
 def widened(field: Field) -> Field:
@@ -26,13 +32,10 @@ def widened(field: Field) -> Field:
     return field if type == field.type else replace(field, type=type, sql=f"CAST({field.sql} AS {type})")
 
 
-def at_risk(trees: list[Tree], uses_unsized: bool) -> bool:
-    """`uses_unsized` says that they compute with a source's numeric that declares no digits."""
-    return any(_bare_decimals(tree) or (uses_unsized and _merges(tree)) for tree in trees)
-
-
-def _merges(tree: Tree) -> bool:
-    return any(node.get("type") in _MERGES or function_name(node) in _MERGING_FUNCTIONS for node in tree.nodes)
+def at_risk(trees: Iterable[Tree], used_types: Iterable[str]) -> bool:
+    """Whether they may compute with a decimal: that of a column, a cast or a constant."""
+    texts = (*used_types, *(tree.sql for tree in trees))
+    return any(re.search(r"\bdec|numeric|\.\d", text, re.IGNORECASE) for text in texts)
 
 
 def _bare_decimals(tree: Tree) -> list[Node]:
@@ -101,36 +104,60 @@ def _remove(edits: Edits, cast: Node, text: bytes, end: int) -> None:
     edits.replace(start, end, " " + "\n" * text[start:end].count(b"\n"))
 
 
-def check_merges(cursor: Cursor, tree: Tree, sql: str, trees: list[Tree]) -> None:
-    """Where decimals meet in a CASE, COALESCE or UNION and 38 digits cannot hold both, DuckDB drops decimals."""
-    nodes = [node for each in trees for node in each.nodes]
-    if not any(map(_merges, trees)):
-        return
+def check_merges(cursor: Cursor, tree: Tree) -> None:
+    """Where decimals must share a type, as in a CASE or a UNION, and 38 digits cannot hold both, DuckDB drops
+    decimals. The tables must exist."""
+    plan = _plan(cursor, tree.sql)
+    if plan.startswith('{"error":true'):
+        cursor.run(f"DESCRIBE {tree.sql}")
+        raise ProjectError(f"{tree.label}: cannot be checked for rounding. Simplify it, or use `dialect: postgres`.")
     asked = {
-        tuple(int(size["literal"]["text"]) for size in node["children"])
-        for node in nodes
-        if node.get("type_name") == "DECIMAL" and "children" in node
+        (_place(cast), "".join(size["literal"]["text"] for size in type.get("children", ())[1:]) or "0")
+        for cast in tree.nodes
+        for type in walk(cast.get("type_expr", {}))
+        if type.get("type_name") == "DECIMAL"
     }
-    for given, wanted in _narrowings(json.loads(_plan(cursor, sql))):
-        if (38, wanted) not in asked and (wanted or (38,) not in asked):
-            raise ProjectError(
-                f"{tree.label}: a CASE, COALESCE or UNION would round a number with {given} decimals to {wanted}. "
-                f"Cast its branches to one type, such as numeric(38,{given})."
-            )
+    unasked = {each for each in _narrowings(plan) if (each.place, str(each.wanted)) not in asked}
+    for table in tree.tables if unasked else ():
+        # The plan holds those of the streams and refs too, which answer for their own casts.
+        unasked -= set(_narrowings(_plan(cursor, f"FROM {quoting.name(*table)}")))
+    if unasked:
+        _, given, wanted = min(unasked)
+        raise ProjectError(
+            f"{tree.label}: a CASE, COALESCE, UNION, list or the like would round a number with {given} decimals to "
+            f"{wanted}. Cast the values that meet there to one type, such as numeric(38,{given})."
+        )
 
 
-def _narrowings(plan: Node) -> Iterator[tuple[int, int]]:
-    for node in walk(plan):
-        if (
-            node.get("type") == "OPERATOR_CAST"
-            and (wanted := node["return_type"].get("type_info", {})).get("width") == 38
-        ):
+def _place(node: Node) -> tuple[int, int]:
+    return node.get("query_location", 0), node.get("query_location_length", 0)
+
+
+def _narrowings(plan: str) -> Iterator[_Narrowing]:
+    for node in walk(json.loads(plan)) if '"width":38' in plan else ():
+        if node.get("type") == "OPERATOR_CAST":
             (child,) = node["children"]
-            given = child["return_type"].get("type_info", {}).get("scale", 0)
-            if isinstance(units := child.get("value", {}).get("value"), int):
-                given = -int(Decimal(units).scaleb(-given).normalize().as_tuple().exponent)
-            if given > wanted.get("scale", 0):
-                yield given, wanted.get("scale", 0)
+            constant = child.get("value", {})
+            for given, wanted in _scales(constant.get("type") or child.get("return_type", {}), node["return_type"]):
+                if isinstance(units := constant.get("value"), int):
+                    given = len(str(abs(units)).zfill(given + 1)[-given:].rstrip("0")) if given else 0
+                if given > wanted:
+                    yield _Narrowing(_place(node), given, wanted)
+
+
+def _scales(given: Node, wanted: Node) -> Iterator[tuple[int, int]]:
+    """The scale before and after a cast, for each decimal of 38 digits in its result."""
+    before, after = given.get("type_info", {}), wanted.get("type_info", {})
+    if after.get("width") == 38:
+        yield before.get("scale", 0), after.get("scale", 0)
+    elif "child_type" in after:
+        yield from _scales(before.get("child_type", {}), after["child_type"])
+    fields = {each.get("first", "").lower(): each["second"] for each in after.get("child_types", ())}
+    for index, each in enumerate(before.get("child_types", ())):
+        # Fields meet by name, and unnamed ones by position.
+        name, others = each.get("first", "").lower(), after.get("child_types", [])[index:]
+        other = fields[name] if name and name in fields else others[0]["second"] if others else {}
+        yield from _scales(each["second"], other)
 
 
 def _plan(cursor: Cursor, sql: str) -> str:

@@ -225,7 +225,8 @@ class BoundModel:
                 )
             self._raw[origin] = raw.sized(self.cursor, self.inputs[origin[0]].mirror.rows)
         written = [tree for name, tree in self._trees.items() if name not in self._translated]
-        at_risk = decimals.at_risk(written, bool(self._used & self._unsized))
+        used_types = (self._raw[origin].type for origin in self._used - {STAMP})
+        at_risk = bool(written) and decimals.at_risk(self._trees.values(), used_types)
         for table, source in self.inputs.items():
             # DuckDB shows the types in a plan only if it reads no files.
             self._create_stream(table, source.mirror.scan(()) if at_risk else source.mirror.rows)
@@ -233,7 +234,7 @@ class BoundModel:
             with self._locating(name):
                 sql = decimals.unrounded(self.cursor, tree) if at_risk else tree.sql
                 if at_risk and tree in written:
-                    decimals.check_merges(self.cursor, tree, sql, list(self._trees.values()))
+                    decimals.check_merges(self.cursor, tree if sql == tree.sql else Tree(sql, tree.label))
                 if name != self._name:
                     self.cursor.run(f"CREATE OR REPLACE VIEW {quoting.name(*name)} AS {sql}")
                 else:

@@ -74,6 +74,56 @@ def test_decimals_that_duckdb_would_round_to_merge_are_refused(lab):
         lab.rows("select coalesce(max(doc ->> 'n')::numeric, sum(tax)) as a from raw.orders")
 
 
+SUMS = "(select sum(n) as fine, sum(s::numeric(6,1)) as coarse from raw.things where id = 2)"
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select coalesce(fine, coarse) as a from <sums>",
+        "select case when fine < 0 then fine else coarse end as a from <sums>",
+        "select coalesce(case when fine < 0 then fine end, coarse) as a from <sums>",
+        "select fine as a from <sums> union all select coarse from <sums>",
+        "select greatest(fine, coarse) as a from <sums>",
+        "select lag(coarse, 1, fine) over () as a from <sums>",
+        "select fine in (select coarse from <sums>) as a from <sums>",
+        "select list_append([coarse], fine) as a from <sums>",
+        "select coalesce({x: fine}, {x: coarse}) as a from <sums>",
+        "select coalesce(row(1, fine), row(1, coarse)) as a from <sums>",
+        "select a from (select fine as a from <sums>) full join (select coarse as a from <sums>) using (a)",
+        "select coalesce(coarse, -0.125) as a from <sums>",
+        "select coalesce(fine::numeric(38,3), coarse::numeric(38,1)) as a from <sums>",
+        "select coalesce(fine, coarse)::numeric(38,1) as a from <sums>",
+    ],
+)
+def test_declared_decimals_are_not_rounded_to_merge_either(lab, sql):
+    with pytest.raises(ProjectError, match=r"3 decimals to 1\. .* numeric\(38,3\)"):
+        lab.rows(sql.replace("<sums>", SUMS))
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select coalesce(fine, coarse::numeric(38,3)) as a, coalesce(coarse, 0.500) as b from <sums>",
+        "select fine::numeric(38,1) as a, cast(fine as numeric(38)) as b, [fine]::numeric(38,1)[] as c from <sums>",
+        "select fine + coarse as a, fine > coarse as b, fine in (coarse, 1.5) as c from <sums>",
+        "select coalesce(sum(total), 0) as a, coalesce(sum(tax), 0) as b from raw.orders",
+        "select n::numeric(38,1) as a, count(*) as b from raw.things group by n::numeric(38,1)",
+    ],
+)
+def test_decimals_that_meet_exactly_or_are_rounded_on_request_pass(lab, sql):
+    sql = sql.replace("<sums>", SUMS)
+    expected = lab.expected(sql.replace("[fine]", "array[fine]"))[1]
+    assert unordered(lab.rows(sql)) == unordered(expected)
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "postgres"])
+def test_a_ref_or_a_rule_may_round(lab, dialect):
+    refs = [("rough", "select id, n::numeric(38,1) as n from raw.things", dialect)]
+    sql = "select coalesce(n, 0) as n from rev1.rough where id = 2"
+    assert lab.rows(sql, refs=refs, cast={"n": "numeric(38,2)"}) == [(Decimal("-0.1"),)]
+
+
 @pytest.mark.parametrize("source", ["raw.things", "raw.things, unnest([1]), range(1)", "raw.things, json_each('[1]')"])
 def test_a_bare_cast_leaves_a_decimal_as_it_is(lab, source):
     assert lab.rows(f"select n::numeric::text as n from {source} where things.id = 1") == [("2.500",)]
