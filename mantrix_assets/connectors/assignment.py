@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from mantrix_assets import quoting
 from mantrix_assets.connectors.destination import Conversion, Field
 from mantrix_assets.errors import MantrixError
 
@@ -98,13 +99,31 @@ def _float_text(value: str, decimal: str) -> str:
     return f"CASE WHEN contains({text}, 'e-') THEN if({value} < 0, '-0.', '0.') || {zeros} || {digits} ELSE {text} END"
 
 
-def _to_json(value: str, type: str) -> str:
-    """Lists of documents are joined as text, since to_json would take their numbers through a double."""
-    if not re.fullmatch(r"JSON(\[\d*\])+", type):
-        return value if type == "JSON" else f"to_json({value})"
-    item = f"document{type.count('[')}"
-    items = f"[coalesce(CAST({_to_json(item, type.rpartition('[')[0])} AS VARCHAR), 'null') FOR {item} IN {value}]"
-    return f"CAST(CASE WHEN len({value}) = 0 THEN '[]' ELSE '[' || list_string_agg({items}) || ']' END AS JSON)"
+def _to_json(value: str, type: str, depth: int = 0) -> str:
+    """What holds documents is joined as text, since to_json would take their numbers through a double."""
+    if type == "JSON":
+        return value
+    if not re.search(r"\bJSON\b", type):
+        return f"to_json({value})"
+    import duckdb
+
+    def text(part: str, part_type: object) -> str:
+        return f"coalesce(CAST({_to_json(part, str(part_type), depth + 1)} AS VARCHAR), 'null')"
+
+    parsed, item = duckdb.sqltype(type), f"member{depth}"
+    if parsed.id in ("list", "array"):
+        brackets, parts = "[]", f"[{text(item, parsed.children[0][1])} FOR {item} IN {value}]"
+    elif parsed.id == "map":
+        key, held = text(f"CAST({item}.key AS VARCHAR)", "VARCHAR"), text(f"{item}.value", parsed.children[1][1])
+        brackets, parts = "{}", f"[{key} || ':' || {held} FOR {item} IN map_entries({value})]"
+    elif parsed.id == "struct":
+        fields = ((quoting.text(name), each) for name, each in parsed.children)
+        entries = (f"{text(name, 'VARCHAR')} || ':' || {text(f'({value})[{name}]', each)}" for name, each in fields)
+        brackets, parts = "{}", f"[{', '.join(entries)}]"
+    else:
+        return f"to_json({value})"
+    joined = f"'{brackets[0]}' || coalesce(list_string_agg({parts}), '') || '{brackets[1]}'"
+    return f"CAST(CASE WHEN {value} IS NOT NULL THEN {joined} END AS JSON)"
 
 
 def _as_text(field: Field, native: str) -> Conversion:
