@@ -50,7 +50,8 @@ class Column:
     base: str = ""
     """The source's type under any domains, or that of an array's elements."""
     collation: str = ""
-    """Either "C", where text is ordered by code point, or "nondeterministic"; empty for any other."""
+    """One of "C" (ordered by code point), "ascii" (and only ASCII letters have a case) and "nondeterministic";
+    empty for any other."""
 
     @property
     def stored_type(self) -> str:
