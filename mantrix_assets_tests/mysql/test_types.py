@@ -53,7 +53,6 @@ VALUES = {
     r"enum('a','it''s','b,\\c','2','😀','')": ["'it''s'", r"'b,\\c'", "'2'", "'😀'", "''"],
     "set('x','y','z')": ["''", "'z,x'"],
     "json": ["'null'", """'"s"'""", r"""'{"k": [1, 2.5, "é\\n\\u0000"], "b": 18446744073709551615}'"""],
-    "vector(2)": ["string_to_vector('[1.5, -0.1]')"],
     "geometry": ["st_geomfromtext('linestring(0 0, 1 2)')", "st_geomfromtext('point(1 2)', 4326)"],
 }
 COLUMNS = ", ".join(f"c{number} {type}" for number, type in enumerate(VALUES))
@@ -98,8 +97,20 @@ def test_every_type_is_recognised_in_a_table_with_no_key(within, source, target)
     assert contents(target) == contents(source)
 
 
+def test_a_vector_survives_inserts_and_updates(within, source, target, either_way):
+    if not source.rows("select /*!90000 true or */ false")[0][0]:
+        pytest.skip("VECTOR came with MySQL 9")
+    for database in (source, target):
+        database.run("create table t (id int primary key, v vector(2))")
+    source.run("insert into t values (1, string_to_vector('[1.5, -0.1]')), (2, null)")
+    assert within.copy() == (2, 0, 0)
+    source.run("update t set v = string_to_vector('[0, 3]') where id = 2")
+    assert within.run() == (0, 1, 0)
+    assert target.rows("select id, hex(v) from t") == source.rows("select id, hex(v) from t")
+
+
 def test_every_type_can_be_a_key(project, source, target):
-    types = [type for type in VALUES if not any(word in type for word in ("text", "blob", "json", "geom", "vec"))]
+    types = [type for type in VALUES if not any(word in type for word in ("text", "blob", "json", "geom"))]
     groups = [types[start : start + 16] for start in range(0, len(types), 16)]
     streams = {}
     for number, group in enumerate(groups):

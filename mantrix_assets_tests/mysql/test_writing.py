@@ -267,6 +267,17 @@ def test_many_composite_keys_are_found_through_the_index(opened, target, charset
         assert scanned() - before < 10_000
 
 
+@pytest.mark.parametrize("reference", ["", ", foreign key (boss) references t (id)"])
+def test_inserts_of_unknown_number_are_written_and_counted(opened, target, either_way, reference):
+    target.run(f"create table t (id int primary key, boss int{reference})")
+    connector = opened(target.url)
+    arriving = (pa.record_batch({"id": [id], "boss": [3]}) for id in (1, 2, 3))
+    with connector.transaction([plan_for(connector, "t", id="INTEGER", boss="INTEGER")]) as [writer]:
+        assert writer.upsert(Rows(None, iter(())), NONE) == (0, 0)
+        assert writer.upsert(Rows(None, arriving), NONE) == (3, 0)
+    assert target.rows("select * from t order by id") == [(1, 3), (2, 3), (3, 3)]
+
+
 def test_an_update_of_a_row_that_has_gone_is_tried_again(opened, target):
     target.run("create table t (id int primary key, v int)")
     connector = opened(target.url)
@@ -291,7 +302,7 @@ TEXT = st.text(max_size=8) | st.text("\\N'\"\t\n\r\0,;()\ufeff\x1a", max_size=4)
     )
 )
 def test_any_value_is_stored_and_found_as_it_is(opened, target, either_way, values):
-    target.run("create table if not exists t (v text, k varbinary(4) primary key, f float, d double)")
+    target.run("create table if not exists t (v text, k varbinary(4) primary key, f float, d double) charset utf8mb4")
     connector = opened(target.url)
     plan = plan_for(connector, "t", k="BLOB", v="VARCHAR", f="FLOAT", d="DOUBLE")
     v, f, d = zip(*values.values(), strict=True)

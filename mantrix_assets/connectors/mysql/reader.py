@@ -62,7 +62,8 @@ class MySQLReader:
             columns=declared,
             key=key,
             key_is_enforced=set(key) in map(set, enforced) and all(column.round_trips for column in self._key),
-            shape=f"{relation.name} {relation.created}",
+            # A new character set can rewrite values, and need not show in the time of creation.
+            shape=" ".join([relation.name, relation.created, *(column.charset for column in self._columns)]),
             cursors=tuple(dict.fromkeys([*stamped, *rank_cursors(declared, key)])),
         )
         if stream.where:
