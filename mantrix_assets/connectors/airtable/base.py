@@ -7,10 +7,9 @@ from typing import Any
 import pyairtable
 import requests
 from pyairtable import formulas
-from pyairtable.utils import chunked
 
 from mantrix_assets.connectors.airtable import AirtableSettings
-from mantrix_assets.connectors.http.client import Client, HttpError, segment
+from mantrix_assets.connectors.http.client import Client, HttpError, chunks, segment
 from mantrix_assets.connectors.http.columns import Record
 from mantrix_assets.connectors.http.pacing import Rate, shared_pacer
 from mantrix_assets.errors import MantrixError, ProjectError
@@ -124,7 +123,7 @@ class Base:
 
     def matching(self, table: str, fields: Sequence[str], conditions: Sequence[formulas.Formula]) -> Iterator[Record]:
         """The records that meet any of the conditions, each of which should fit about one."""
-        for some in chunked(conditions, PAGE):
+        for some in chunks(conditions, PAGE):
             yield from self.records(table, fields, str(formulas.OR(*some)))
 
     def by_id(self, table: str, fields: Sequence[str], ids: Iterable[str]) -> Iterator[Record]:

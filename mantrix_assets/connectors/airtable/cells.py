@@ -16,14 +16,10 @@ from pyairtable.utils import datetime_to_iso_str
 from mantrix_assets import quoting
 from mantrix_assets.connectors.assignment import assign, family, incompatible
 from mantrix_assets.connectors.destination import Conversion, Field
-from mantrix_assets.connectors.http.columns import Record
+from mantrix_assets.connectors.http.columns import Record, unchanged
 
 MERGE_TYPES = ("number", "singleLineText", "multilineText", "singleSelect", "multipleSelects", "date")
 _LONGEST_TEXT = 100_000
-
-
-def _same(value: Any) -> Any:
-    return value
 
 
 @dataclass(frozen=True)
@@ -32,8 +28,8 @@ class Cell:
 
     convert: Callable[[Field, Record], Conversion]
     arrow: pa.DataType
-    sent: Callable[[Any], Any] = _same
-    held: Callable[[Any], Any] = _same
+    sent: Callable[[Any], Any] = unchanged
+    held: Callable[[Any], Any] = unchanged
     empty: Any = None
     is_exact: bool = True
     """Airtable has no reason to respell the value, so it is an error if it stores another."""

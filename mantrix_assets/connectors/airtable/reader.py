@@ -18,6 +18,7 @@ from mantrix_assets.connectors.http.columns import (
     DATE,
     DECIMAL,
     DOUBLE,
+    FROM_TEXT,
     INTEGER,
     JSON,
     TEXT,
@@ -69,7 +70,7 @@ def _kind(field: Record) -> Kind:
     # Airtable does not hold a result to its declared type. Kept as text, a stray list stops only a model
     # that uses the column. An average of ratings or a share of an amount has no fixed scale.
     type = "DOUBLE" if kind in (INTEGER, DECIMAL) else kind.type
-    return Kind(type, pa.string(), _spelled, None if kind is TEXT else "CAST($value AS $type)")
+    return Kind(type, pa.string(), _spelled, None if kind is TEXT else FROM_TEXT)
 
 
 def _spelled(value: Any) -> bytes:

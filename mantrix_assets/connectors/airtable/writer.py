@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 from pyairtable import formulas
@@ -12,11 +12,10 @@ from pyairtable import formulas
 from mantrix_assets.connectors.airtable.base import PAGE, READ_SCOPE, WRITE_SCOPE, Base
 from mantrix_assets.connectors.airtable.cells import WRITABLE
 from mantrix_assets.connectors.destination import Plan, Rows
-from mantrix_assets.connectors.http.client import HttpError
+from mantrix_assets.connectors.http.client import HttpError, chunks
 from mantrix_assets.connectors.http.columns import MISFIT, Record
 from mantrix_assets.errors import MantrixError, TransientError
 
-T = TypeVar("T")
 Key = tuple[Any, ...]
 
 
@@ -41,7 +40,7 @@ class TableWriter:
         schema = pa.schema([(name, WRITABLE[self._fields[name]["type"]].arrow) for name in self._compared])
         with self._naming(READ_SCOPE):
             rows = self._rows(self._compared, None if keys is None else keys.to_pylist())
-            for some in _chunks(rows, 10 * PAGE):
+            for some in chunks(rows, 10 * PAGE):
                 yield pa.RecordBatch.from_pylist(some, schema)
 
     def upsert(self, inserts: Rows, updates: Rows) -> tuple[int, int]:
@@ -49,7 +48,7 @@ class TableWriter:
         inserted = updated = 0
         with self._naming(WRITE_SCOPE):
             rows = itertools.chain(self._located(updates), ((None, row) for row in _each(inserts)))
-            for some in _chunks(rows, self._base.api.MAX_RECORDS_PER_REQUEST):
+            for some in chunks(rows, self._base.api.MAX_RECORDS_PER_REQUEST):
                 records = [self._record(id, row) for id, row in some]
                 with self._noticing_deletions([id for id, _ in some if id]):
                     result = self._table.batch_upsert(records, self._ids(self._key), typecast=False)
@@ -65,7 +64,7 @@ class TableWriter:
         deleted = 0
         with self._naming(WRITE_SCOPE):
             ids = (id for id, _ in self._located(keys, must_exist=False) if id)
-            for some in _chunks(ids, self._base.api.MAX_RECORDS_PER_REQUEST):
+            for some in chunks(ids, self._base.api.MAX_RECORDS_PER_REQUEST):
                 with self._noticing_deletions(some):
                     deleted += len(self._table.batch_delete(some))
                 for id in some:
@@ -120,7 +119,7 @@ class TableWriter:
 
     def _located(self, rows: Rows, must_exist: bool = True) -> Iterator[tuple[str | None, Record]]:
         """Each row with the id of its record."""
-        for some in _chunks(_each(rows), 10 * PAGE):
+        for some in chunks(_each(rows), 10 * PAGE):
             if unread := [row for row in some if self._key_of(row) not in self._records]:
                 list(self._rows(self._key, unread))
             for row in some:
@@ -182,8 +181,3 @@ class TableWriter:
 
 def _each(rows: Rows) -> Iterator[Record]:
     return (row for batch in rows.batches for row in batch.to_pylist())
-
-
-def _chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    rest = iter(items)
-    return iter(lambda: list(itertools.islice(rest, size)), [])

@@ -1,6 +1,7 @@
 """A `requests` session that paces, retries, and talks to one origin only."""
 
 import hashlib
+import itertools
 import json
 import threading
 from collections import deque
@@ -45,6 +46,12 @@ class HttpError(MantrixError):
         self.status = 0 if response is None else response.status_code
         self.headers: Mapping[str, str] = {} if response is None else response.headers
         self.body: dict[str, Any] = body if isinstance(body, dict) else {}
+
+    @property
+    def problem(self) -> dict[str, Any]:
+        """The body's `error` object; empty if it has none."""
+        found = self.body.get("error")
+        return found if isinstance(found, dict) else {}
 
 
 class Client(requests.Session):
@@ -263,6 +270,11 @@ def segment(name: str) -> str:
     if name in ("", ".", ".."):
         raise MantrixError(f"{name!r} cannot be an id.")
     return quote(name, safe="")
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    return iter(lambda: list(itertools.islice(rest, size)), [])
 
 
 def _origin(url: str) -> tuple[str | None, str | None, int]:

@@ -19,7 +19,7 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MISFIT = (ValueError, TypeError, ArithmeticError)
 """What `Kind.parse` raises for a value that is not of its kind."""
 _BATCH_CELLS = 200_000
-_CAST = "CAST($value AS $type)"
+FROM_TEXT = "CAST($value AS $type)"
 # Sorted, because a service may order an object's members differently each time, which would read as an edit.
 _encoder = msgspec.json.Encoder(decimal_format="number", order="sorted")
 
@@ -84,13 +84,13 @@ TEXT = Kind("VARCHAR", pa.string(), _text)
 BOOLEAN = Kind("BOOLEAN", pa.bool_(), lambda value: _only(value, bool))
 INTEGER = Kind("BIGINT", pa.int64(), _integer)
 DOUBLE = Kind("DOUBLE", pa.float64(), _double)
-DECIMAL = Kind("DECIMAL", pa.string(), lambda value: format(_number(value), "f"), _CAST)
+DECIMAL = Kind("DECIMAL", pa.string(), lambda value: format(_number(value), "f"), FROM_TEXT)
 DATE = Kind("DATE", pa.date32(), date.fromisoformat)
 TIME = Kind("TIME", pa.time64("us"), _time)
 TIMESTAMP = Kind("TIMESTAMPTZ", _INSTANT, _timestamp)
 UNIX_SECONDS = Kind("TIMESTAMPTZ", _INSTANT, lambda value: EPOCH + timedelta(seconds=_integer(value)))
 UNIX_MILLISECONDS = Kind("TIMESTAMPTZ", _INSTANT, lambda value: EPOCH + timedelta(milliseconds=_integer(value)))
-JSON = Kind("JSON", pa.string(), _encoder.encode, _CAST)
+JSON = Kind("JSON", pa.string(), _encoder.encode, FROM_TEXT)
 
 
 @dataclass(frozen=True)
@@ -109,13 +109,13 @@ class Attribute:
         return Column(self.name, self.kind.type, self.native, system, self.kind.decode)
 
 
-def declare(**kinds: Kind) -> tuple[Attribute, ...]:
-    return tuple(Attribute(name, kind) for name, kind in kinds.items())
-
-
 def fields(kind: Kind, names: str) -> tuple[Attribute, ...]:
     """Columns of one kind, from their names with spaces between."""
     return tuple(Attribute(name, kind) for name in names.split())
+
+
+def unchanged(value: Any) -> Any:
+    return value
 
 
 def at(*path: str) -> Callable[[Record], Any]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any
 
-from mantrix_assets.connectors.http.client import Client, HttpError, segment
+from mantrix_assets.connectors.http.client import Client, HttpError, chunks, segment
 from mantrix_assets.connectors.http.columns import Record, at
 from mantrix_assets.connectors.http.pacing import Pacer, Rate, shared_pacer
 from mantrix_assets.errors import MantrixError
@@ -150,5 +150,4 @@ class HubSpotClient(Client):
 
 
 def id_batches(rows: Iterable[Record], size: int) -> Iterator[list[str]]:
-    ids = (row["id"] for row in rows)
-    return iter(lambda: list(islice(ids, size)), [])
+    return chunks((row["id"] for row in rows), size)

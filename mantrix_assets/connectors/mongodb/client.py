@@ -18,29 +18,11 @@ from mantrix_assets.errors import MantrixError, TransientError
 
 Document: TypeAlias = dict[str, Any]
 
+SYSTEM_DATABASES = {"admin", "config", "local"}
+GRANT = "Grant the role read for a source, or readWrite for a destination."
 _UNAUTHORIZED, _AUTHENTICATION_FAILED, _SNAPSHOT_TOO_OLD, _ATLAS_REFUSAL = 13, 18, 239, 8000
 # Shutdowns, elections, killed cursors and snapshots that a change to the collection overtook.
-_PASSING = {
-    6,
-    7,
-    43,
-    89,
-    91,
-    112,
-    136,
-    175,
-    189,
-    237,
-    246,
-    262,
-    9001,
-    10107,
-    11600,
-    11601,
-    11602,
-    13435,
-    13436,
-}
+_PASSING = {6, 7, 43, 89, 91, 112, 136, 175, 189, 237, 246, 262, 9001, 10107, 11600, 11601, 11602, 13435, 13436}
 
 
 class Client:
@@ -116,7 +98,7 @@ class Client:
             databases = self.driver.list_databases(nameOnly=True, authorizedDatabases=True)
             return sorted(
                 f"{database}.{collection}"
-                for database in {found["name"] for found in databases} - {"admin", "config", "local"}
+                for database in {found["name"] for found in databases} - SYSTEM_DATABASES
                 for collection in self.driver[database].list_collection_names(authorizedCollections=True)
                 if not collection.startswith("system.")
             )
@@ -156,10 +138,7 @@ class Client:
         if code == _UNAUTHORIZED and "requires authentication" in message:
             return MantrixError(f"{where}: MongoDB wants a login. Put a user and password in the url.")
         if code == _UNAUTHORIZED:
-            return MantrixError(
-                f"{where}: the user lacks the privilege {action} on {subject}. "
-                "Grant the role read for a source, or readWrite for a destination."
-            )
+            return MantrixError(f"{where}: the user lacks the privilege {action} on {subject}. {GRANT}")
         if code == _SNAPSHOT_TOO_OLD:
             self.outlasts_snapshots = True
             return TransientError(f"{where}: the read of {subject} outlasted the server's snapshot.")

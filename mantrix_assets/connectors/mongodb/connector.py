@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mantrix_assets.connectors.destination import Conversion, Field, Plan, Table, TableColumn
 from mantrix_assets.connectors.mongodb import MongoSettings, preflight
-from mantrix_assets.connectors.mongodb.client import Client, Document
+from mantrix_assets.connectors.mongodb.client import GRANT, SYSTEM_DATABASES, Client, Document
 from mantrix_assets.connectors.mongodb.conversion import target
 from mantrix_assets.connectors.mongodb.reader import MongoReader
 from mantrix_assets.connectors.mongodb.writer import MongoWriter
@@ -82,14 +82,13 @@ class MongoConnector:
                     if {action, "anyAction"} & set(each["actions"])
                     and not each["resource"].get("collection", "").startswith("system.")
                 }
-                - {"admin", "config", "local"}
+                - SYSTEM_DATABASES
             )
             for verb, action in (("read", "find"), ("write", "insert"))
         }
         if not may["read"]:
             raise MantrixError(
-                f"Connection {client.name}: the user {user} lacks the privilege to read any database. "
-                "Grant the role read for a source, or readWrite for a destination."
+                f"Connection {client.name}: the user {user} lacks the privilege to read any database. {GRANT}"
             )
         reads, writes = (", ".join(databases) or "nothing" for databases in may.values())
         return f"{found}; {user} may read {reads} and write {writes}."

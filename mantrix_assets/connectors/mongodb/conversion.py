@@ -66,7 +66,7 @@ def _by_type(field: Field) -> Target:
         case "integer":
             # Any sum of integers is a HUGEINT. Written as JSON, only those beyond 64 bits become decimals.
             digits = f"CAST({value} AS VARCHAR)"
-            text = f"{digits} || CASE WHEN TRY_CAST({value} AS BIGINT) IS NULL THEN '' ELSE chr(9) END"
+            text = _as_long(value)
             return Target(None, Conversion(text, "VARCHAR", _too_long(digits), lossless=True, canonical=False))
         case "decimal":
             precision, scale = (int(str(digits)) for _, digits in duckdb.sqltype(field.type).children)
@@ -100,6 +100,11 @@ def _decimal(text: str, may_overflow: bool) -> Target:
     match = r"CASE WHEN contains($value, '.') THEN rtrim(rtrim($value, '0'), '.') ELSE $value END"
     guards = _too_long(text) if may_overflow else ()
     return Target(Kind.decimal, Conversion(text, "VARCHAR", guards, match=match, canonical=not may_overflow))
+
+
+def _as_long(value: str) -> str:
+    """An integer's JSON, marked as a long if it fits one."""
+    return f"(CAST({value} AS VARCHAR) || CASE WHEN TRY_CAST({value} AS BIGINT) IS NULL THEN '' ELSE chr(9) END)"
 
 
 def _too_long(text: str) -> tuple[tuple[str, str], ...]:
@@ -151,7 +156,7 @@ def _as_json(value: str, type: DuckDBPyType, depth: int = 0) -> str:
         case "json":
             return f"trim(replace({text}, chr(9), ' '), ' ' || chr(10) || chr(13))"
         case "integer" if str(type) not in _INT32:
-            return f"({text} || CASE WHEN TRY_CAST({value} AS BIGINT) IS NULL THEN '' ELSE chr(9) END)"
+            return _as_long(value)
         case "decimal":
             return wrapped('"$numberDecimal":"', text, '"')
         case "float":

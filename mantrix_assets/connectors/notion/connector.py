@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mantrix_assets.connectors.http.client import HttpError
-from mantrix_assets.connectors.http.columns import JSON, TEXT, Attribute, Record, at, declare
+from mantrix_assets.connectors.http.columns import JSON, TEXT, Attribute, Record, at, fields
 from mantrix_assets.connectors.http.source import HttpReader, HttpSource, Items, paged_layout
 from mantrix_assets.connectors.notion import NotionSettings
 from mantrix_assets.connectors.notion.client import PAGE, NotionClient
@@ -25,9 +25,9 @@ class UsersReader(HttpReader[NotionClient]):
         if stream.where:
             raise ProjectError("Notion cannot filter its users, so remove `where`. Filter in the model's SQL.")
         attributes = [
-            *declare(id=TEXT, type=TEXT, name=TEXT, avatar_url=TEXT),
+            *fields(TEXT, "id type name avatar_url"),
             Attribute("email", TEXT, at("person", "email")),
-            *declare(bot=JSON),
+            Attribute("bot", JSON),
         ]
         scope = "the capability to read user information"
         super().__init__(client, stream, attributes, paged_layout("id"), scope)

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from mantrix_assets.connectors.http.client import segment
-from mantrix_assets.connectors.http.columns import BOOLEAN, DOUBLE, JSON, TEXT, TIMESTAMP, Kind, Record
+from mantrix_assets.connectors.http.columns import BOOLEAN, DOUBLE, JSON, TEXT, TIMESTAMP, Kind, Record, unchanged
 from mantrix_assets.connectors.notion.client import NotionClient
 
 COMPUTED = ("formula", "rollup")
@@ -44,19 +44,15 @@ def _result(result: Record) -> Any:
     return None if result["type"] in _NO_VALUE else result.get(result["type"])
 
 
-def _same(held: Any) -> Any:
-    return held
-
-
 _TYPES: dict[str, tuple[Kind, Callable[[Any], Any]]] = {
     **dict.fromkeys(("title", "rich_text"), (TEXT, plain_text)),
-    **dict.fromkeys(("url", "email", "phone_number"), (TEXT, _same)),
+    **dict.fromkeys(("url", "email", "phone_number"), (TEXT, unchanged)),
     **dict.fromkeys(("select", "status"), (TEXT, lambda option: option["name"])),
-    **dict.fromkeys(("created_time", "last_edited_time"), (TIMESTAMP, _same)),
+    **dict.fromkeys(("created_time", "last_edited_time"), (TIMESTAMP, unchanged)),
     **dict.fromkeys(("created_by", "last_edited_by"), (TEXT, lambda user: user["id"])),
     **dict.fromkeys(COMPUTED, (JSON, _result)),
-    "number": (DOUBLE, _same),
-    "checkbox": (BOOLEAN, _same),
+    "number": (DOUBLE, unchanged),
+    "checkbox": (BOOLEAN, unchanged),
     "date": (TIMESTAMP, _start),
     "unique_id": (TEXT, _unique_id),
     "multi_select": (JSON, lambda options: [option["name"] for option in options]),

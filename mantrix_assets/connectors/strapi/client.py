@@ -39,7 +39,7 @@ class StrapiClient(Client):
                 raise
             self._require(name)
             # A 404 from something between here and Strapi is no empty single type.
-            if _problem(error).get("name") != "NotFoundError":
+            if error.problem.get("name") != "NotFoundError":
                 raise
             return {"data": None}
         if not (isinstance(page, dict) and isinstance(page.get("data"), dict)):
@@ -84,13 +84,8 @@ def can_be_spelled(value: Any) -> bool:
     return value is not None
 
 
-def _problem(error: HttpError) -> Record:
-    problem = error.body.get("error")
-    return problem if isinstance(problem, dict) else {}
-
-
 def _refuses(error: HttpError, key: str) -> bool:
-    return error.status == 400 and str(_problem(error).get("message")).endswith(f" {key}")
+    return error.status == 400 and str(error.problem.get("message")).endswith(f" {key}")
 
 
 def _spelled(key: str, value: Any) -> Iterator[tuple[str, str]]:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mantrix_assets.connectors.http.columns import INTEGER, TEXT, TIMESTAMP, Attribute, Record, at, declare
+from mantrix_assets.connectors.http.columns import INTEGER, TEXT, TIMESTAMP, Attribute, Record, at, fields
 from mantrix_assets.connectors.http.source import HttpReader, Items, json_filter, paged_layout
 from mantrix_assets.connectors.source import Notice, Stream
 from mantrix_assets.connectors.strapi import StrapiOptions, schema
@@ -12,7 +12,7 @@ from mantrix_assets.connectors.strapi.client import PAGE, StrapiClient, can_be_s
 from mantrix_assets.errors import MantrixError, ProjectError, TransientError, suggest
 
 STATUS = "_status"
-_TIMES = declare(createdAt=TIMESTAMP, updatedAt=TIMESTAMP, publishedAt=TIMESTAMP)
+_TIMES = fields(TIMESTAMP, "createdAt updatedAt publishedAt")
 OWN_NAMES = frozenset(("documentId", "locale", STATUS, "id", *(time.name for time in _TIMES)))
 
 
@@ -58,7 +58,7 @@ class EntriesReader(HttpReader[StrapiClient]):
         self.variants = variants(options if is_localised else StrapiOptions(drafts=options.drafts))
         # The numeric id changes whenever an entry is published.
         key = [*self._order, *([STATUS] if options.drafts else [])]
-        self.own = [*declare(**dict.fromkeys(key, TEXT), id=INTEGER), *_TIMES]
+        self.own = [*(Attribute(name, TEXT) for name in key), Attribute("id", INTEGER), *_TIMES]
         super().__init__(client, stream, [*self.own, *attributes], paged_layout(*key), scope(self.name))
 
     @abstractmethod

@@ -22,7 +22,7 @@ class StripeClient(Client):
     def is_transient(self, error: HttpError) -> bool:
         if advice := error.headers.get("Stripe-Should-Retry"):
             return advice == "true"
-        return super().is_transient(error) or error.status == 409 or _code(error) == "rate_limit"
+        return super().is_transient(error) or error.status == 409 or error.problem.get("code") == "rate_limit"
 
     def rows(self, path: str, params: Mapping[str, Any] | None = None) -> Iterator[Record]:
         def fetch(after: str | None) -> Any:
@@ -47,7 +47,7 @@ class StripeClient(Client):
         try:
             found: Record = self.call(f"/v1/{listing.path}/{segment(id)}", {"expand[]": expand})
         except HttpError as error:
-            if error.status == 404 and _code(error) == "resource_missing":
+            if error.status == 404 and error.problem.get("code") == "resource_missing":
                 return None
             raise
         if not isinstance(found, dict) or found.get("id") != id:
@@ -88,11 +88,6 @@ class StripeClient(Client):
         if not rows or page.get("has_more") is not True:
             raise MantrixError("Stripe sent a page that neither ends the list nor continues it. Run again.")
         return str(rows[-1]["id"])
-
-
-def _code(error: HttpError) -> Any:
-    found = error.body.get("error")
-    return found.get("code") if isinstance(found, dict) else None
 
 
 def _is_real(row: Record) -> bool:
