@@ -44,7 +44,10 @@ class Pipeline:
     def model(self, destination: str, name: str) -> "Model":
         models = {model.name: model for model in self.models if model.destination == destination}
         if name not in models:
-            raise ProjectError(f"{self.name}/{destination} has no model {name!r}. {suggest(name, models)}")
+            hint = suggest(name, models)
+            if name in (path.stem for path in (self.folder / destination).glob("*.sql")):
+                hint = f"{name}.sql is there, so add {name} to the destination's `models` in pipeline.yaml."
+            raise ProjectError(f"{self.name}/{destination} has no model {name!r}. {hint}")
         return models[name]
 
     def _check_names(self) -> None:

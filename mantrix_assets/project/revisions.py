@@ -4,7 +4,9 @@ A file holds a header line of JSON, the compiled SQL, and the draft that it came
 """
 
 import hashlib
+import itertools
 import json
+import re
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -15,6 +17,7 @@ FORMAT = 1
 _HEADER = "-- mantrix revision "
 _DRAFT = "\n\n-- Compiled from this draft:\n"
 _COMMENT = "-- | "
+_TRAILING = re.compile(rb"[ \t\f]+(?=\n)")
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,23 @@ class Revision:
         return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()[:24]
 
     def does_the_same_as(self, other: "Revision") -> bool:
-        return (self.sql, self.dialect, self.refs) == (other.sql, other.dialect, other.refs)
+        return (_trimmed(self.sql), self.dialect, self.refs) == (_trimmed(other.sql), other.dialect, other.refs)
+
+
+def _trimmed(sql: str) -> str:
+    """Without the blanks at the ends of lines, which git hooks remove, except those in a string or a quoted name."""
+    text = sql.encode()
+    if not _TRAILING.search(text):
+        return sql
+    import duckdb
+
+    # Both dialects have PostgreSQL's tokens. The offsets count bytes.
+    tokens = [(0, duckdb.token_type.comment), *duckdb.tokenize(sql), (len(text), duckdb.token_type.comment)]
+    pieces = []
+    for (start, kind), (end, _) in itertools.pairwise(tokens):
+        kept = b"" if kind == duckdb.token_type.comment else text[start:end].rstrip()
+        pieces += [kept, _TRAILING.sub(b"", text[start + len(kept) : end])]
+    return b"".join(pieces).decode()
 
 
 class Revisions:
@@ -76,10 +95,13 @@ class Revisions:
         )
 
     def add(self, revision: Revision) -> Revision:
-        revision = replace(revision, draft="\n".join(line.rstrip() for line in revision.draft.split("\n")))
+        revision = replace(revision, sql=_trimmed(revision.sql))
+        # A rollback compiles the stored draft again, so blanks that are part of a string must stay in it.
+        if all(line == line.rstrip() for line in revision.sql.split("\n")):
+            revision = replace(revision, draft="\n".join(line.rstrip() for line in revision.draft.split("\n")))
         facts = {key: value for key, value in asdict(revision).items() if key not in ("number", "sql", "draft")}
         header = json.dumps({"format": FORMAT, "checksum": revision.checksum, **facts})
-        comments = "\n".join((_COMMENT + line).rstrip() for line in revision.draft.split("\n"))
+        comments = "\n".join(_COMMENT + line if line else _COMMENT.rstrip() for line in revision.draft.split("\n"))
         self._folder.mkdir(parents=True, exist_ok=True)
         path = self._folder / f"{revision.number:04}.sql"
         # Linking fails where renaming would replace a revision that someone else has just published.

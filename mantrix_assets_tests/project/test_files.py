@@ -1,6 +1,10 @@
+import re
+from dataclasses import replace
+
+import duckdb
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mantrix_assets.errors import ProjectError
@@ -47,6 +51,12 @@ def test_keywords_are_lenient_and_names_stay_names(project):
     assert (stream.sync, stream.key) == ("full_table", ("no", "on", "010"))
 
 
+def test_a_draft_without_a_model_says_where_to_declare_it(project):
+    project.write("pipelines/shop/db/sums.sql", "select 1")
+    with pytest.raises(ProjectError, match="add sums to the destination's `models`"):
+        load(project, f"{START}    a:\n").model("db", "sums")
+
+
 def test_a_plain_secret_is_refused_unquoted(project):
     project.write("connections.yaml", "app: {type: postgres, url: 'postgresql://u:hunter22@h/d'}")
     with pytest.raises(ProjectError, match=r"connections.yaml:1: .*cannot be plain text") as caught:
@@ -62,6 +72,33 @@ def test_a_revision_survives_line_ends_but_not_edits(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"select 1", b"select 2", 1))
     with pytest.raises(ProjectError, match="was edited"):
         revisions.live()
+
+
+def hooked(text):
+    return re.sub(r"[ \t]+\n", "\n", text)
+
+
+PLAIN = ["'é€'", "1 -- it's \t\n", '/* " \n */ 2', "3 \n \n", "'a' \n 'b'", "4 --\n"]
+QUOTED = ["'é \n'", "$x$ ' \n$x$", "E'\\' \n'", '5 as "a \n"', "'-- \n'"]
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from(PLAIN + QUOTED), min_size=1, max_size=4))
+def test_trimming_lines_edits_a_revision_only_inside_quotes(tmp_path_factory, columns):
+    sql = "select \n" + ", \t\n".join(columns) + " \nfrom range(1)"
+    folder = tmp_path_factory.mktemp("revisions")
+    revisions, path, compiled = Revisions(folder, "r"), folder / "0001.sql", Revision(1, sql, sql, "duckdb", (), {})
+    revisions.add(compiled)
+    live = revisions.live()
+    results = [(each.columns, each.fetchall()) for each in map(duckdb.sql, (sql, live.sql, live.draft))]
+    assert results[0] == results[1] == results[2] and compiled.does_the_same_as(live)
+    path.write_bytes(hooked(path.read_bytes().decode()).encode())
+    if quoted := bool(set(columns) & set(QUOTED)):
+        with pytest.raises(ProjectError, match="was edited"):
+            revisions.live()
+    else:
+        assert revisions.live() == live
+    assert replace(compiled, sql=hooked(sql)).does_the_same_as(live) != quoted
 
 
 @pytest.mark.parametrize(
