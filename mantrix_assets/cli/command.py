@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -18,7 +19,18 @@ if TYPE_CHECKING:
 INTERRUPTED = 130
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # An error about a misplaced argument would quote it, password and all.
+        if not ctx.resilient_parsing and any(re.search(r"://[^/\s:]*:\S+@", each) for each in args):
+            raise click.UsageError(
+                "An argument holds a URL with a password. Leave it out: `mantrix connection add NAME TYPE` asks for "
+                "the URL, or takes the name of its variable, without a $, as --env NAME."
+            )
+        return super().parse_args(ctx, args)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="mantrix")
 def main() -> None:
     """ELT pipelines in YAML and plain SQL, run by Dagster.

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import click
 from rich import box, progress
 from rich.console import Console
+from rich.measure import Measurement
 from rich.table import Table as Grid
 from rich.text import Text
 
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 
 _LABELS = {"info": "", "warning": click.style("Warning: ", fg="yellow"), "error": click.style("Error: ", fg="red")}
 _UNLIMITED = 100_000
+_GAP = 3
+_FOLDED_WORD = 20
+"""A longer word, such as a path or a JSON value, is still readable when a column folds it."""
 
 
 def show(outcome: Outcome, as_json: bool) -> None:
@@ -42,12 +46,26 @@ def show(outcome: Outcome, as_json: bool) -> None:
 
 def _print_table(console: Console, table: Table) -> None:
     console.print(Text(_inert(table.title), "bold"))
+    is_data = table.name.startswith("rows")
+    names = [Text(_inert(name)) for name in table.columns]
+    rows = [[_cell(value, is_data) for value in row] for row in table.rows]
+    longest_words = (
+        max(Measurement.get(console, console.options, cell).minimum for cell in column)
+        for column in zip(names, *rows, strict=True)
+    )
+    if sum(min(each, _FOLDED_WORD) for each in longest_words) + _GAP * (len(names) - 1) > console.width:
+        # Columns would break their words, so each row becomes a paragraph.
+        for row in rows:
+            pairs = zip(names, row, strict=True)
+            cells = (Text.assemble((f"{name}=", "dim"), cell) for name, cell in pairs if cell or is_data)
+            console.print(Text("\n" if is_data else " " * _GAP).join(cells), end="\n\n")
+        return
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for index, name in enumerate(table.columns):
+    for index, name in enumerate(names):
         numeric = any(type(row[index]) in (int, float) for row in table.rows)
-        grid.add_column(Text(_inert(name)), justify="right" if numeric else "left", overflow="fold")
-    for row in table.rows:
-        grid.add_row(*(_cell(value, table.name == "rows") for value in row))
+        grid.add_column(name, justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*row)
     console.print(grid)
     console.print()
 

@@ -12,7 +12,7 @@ from mantrix_assets.workspace.activity import Activity, ActivityOf
 from mantrix_assets.workspace.outcome import Cell, Outcome
 from mantrix_assets.workspace.targets import counted, each_target, moment
 
-_POSITION_CHARACTERS = 32
+_POSITION_CHARACTERS = 48
 
 
 def status(project: Project, target: str = "", activity: ActivityOf | None = None) -> Outcome:

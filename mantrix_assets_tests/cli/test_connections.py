@@ -46,9 +46,29 @@ def test_a_planted_secret_appears_nowhere(mantrix, project, monkeypatch, type):
             "mongodb": f"mongodb://{place}?serverSelectionTimeoutMS=50&connectTimeoutMS=50",
         }.get(type, PLANTED)
         settings = f"--set base_url={service.url}" if secret == PLANTED else ""
-        mantrix(f"connection add app {type} --stdin --no-test {settings}", input=secret)
-        project.pipeline("shop", {"source": {"connection": "app", "streams": {f"{type}.customers": None}}})
-        output = "".join(mantrix(line, exits=1) for line in ("connection test", "preview shop", "run shop"))
+        fail_everywhere(mantrix, project, type, secret, settings)
+
+
+@pytest.mark.parametrize("type", ["postgres", "mysql", "mongodb"])
+def test_a_wrong_password_is_named_and_appears_nowhere(mantrix, project, request, type):
+    database = request.getfixturevalue(type).database()
+    request.addfinalizer(database.drop)
+    mantrix("init")
+    url = (database.server if type == "mongodb" else database).url_for("owner", PLANTED)
+    assert all("password" in output for output in fail_everywhere(mantrix, project, type, url))
+
+
+@pytest.mark.parametrize("line", ["connection add app postgres", "connection add app", "new shop --source", "discover"])
+def test_a_url_in_the_wrong_place_is_not_quoted(mantrix, line):
+    output = mantrix(f"{line} 'postgresql://owner:{PLANTED}@127.0.0.1/db'", exits=2)
+    assert "--env NAME" in output and "Zq81" not in output
+
+
+def fail_everywhere(mantrix, project, type, secret, settings=""):
+    mantrix(f"connection add app {type} --stdin --no-test {settings}", input=secret)
+    project.pipeline("shop", {"source": {"connection": "app", "streams": {f"{type}.customers": None}}})
+    outputs = [mantrix(line, exits=1) for line in ("connection test", "preview shop", "run shop")]
     kept = b"".join(path.read_bytes() for path in project.folder.rglob("*") if path.is_file())
     for piece in ("Zq81", "Kw93"):
-        assert piece not in output + mantrix("runs") and piece.encode() not in kept
+        assert piece not in "".join(outputs) + mantrix("runs") and piece.encode() not in kept
+    return outputs

@@ -1,8 +1,11 @@
 from pathlib import Path
 
+import dagster as dg
 import duckdb
 import pytest
 
+from mantrix_assets.orchestration.actions import action_jobs
+from mantrix_assets.project.project import Project
 from mantrix_assets.workspace.git import Git
 from mantrix_assets_tests.services.fake import TOKEN, FakeClock, FakeService, Reply, route
 
@@ -77,3 +80,18 @@ def test_an_invalid_commit_is_not_taken(mantrix, project, origin):
     assert DRAFT.read_text() == good
     mantrix("github pull fine")
     assert DRAFT.read_text() == sql
+
+
+@pytest.mark.parametrize("origin", ["."], indirect=True)
+def test_the_jobs_push_and_pull_too(project, origin, github):
+    jobs = {job.name: job for job in action_jobs(Project())}
+    DRAFT.write_text("select id from raw.main__t -- all\n")
+    with dg.DagsterInstance.ephemeral() as instance:
+        jobs["mantrix_publish"].execute_in_process({"target": "shop"}, instance)
+        pushed = jobs["mantrix_github_push"].execute_in_process({"target": "shop", "title": "All"}, instance)
+        (event,) = (each for each in pushed.all_events if each.is_successful_output)
+        assert "/team/elt/pull/1" in str(event.step_output_data.metadata)
+        (request,) = github.requests
+        origin("branch", "--force", "main", request.json["head"])
+        jobs["mantrix_github_pull"].execute_in_process({}, instance)
+    assert Git(project.folder)("log", "-1", "--format=%s") == "All"
