@@ -15,6 +15,9 @@ Node = dict[str, Any]
 TableName = tuple[str, str]
 """A schema and a table, in lower case."""
 
+TOO_DEEP = "is nested too deeply. Split it into models that use ref()."
+NOT_A_TABLE = "is not a table here. Read a stream as raw.NAME or with source(), and a model with ref()."
+
 _parsing = threading.Lock()
 
 
@@ -28,7 +31,7 @@ class Tree:
             self.root = self.parse(sql, label)
             self._confine(self.root, frozenset())
         except RecursionError:
-            raise ProjectError(f"{label}: is nested too deeply. Split it into models that use ref().") from None
+            raise ProjectError(f"{label}: {TOO_DEEP}") from None
 
     @functools.cached_property
     def nodes(self) -> list[Node]:
@@ -72,8 +75,7 @@ class Tree:
             if len(path) == 2:
                 self.tables.setdefault((path[0], path[1]), node)
             elif len(path) > 2 or path[0] not in ctes:
-                hint = "Read a stream as raw.NAME or with source(), and a model with ref()"
-                raise self.error(node, f"{node['table_name']!r} is not a table here. {hint}.")
+                raise self.error(node, f"{node['table_name']!r} {NOT_A_TABLE}")
         elif kind == "TABLE_FUNCTION" and function_name(node["function"]) not in {*TABLE_FUNCTIONS, *JSON_SETS}:
             allowed = ", ".join(sorted(TABLE_FUNCTIONS))
             name = function_name(node["function"])

@@ -13,6 +13,7 @@ from sqlglot.parsers.postgres import PostgresParser
 from sqlglot.tokenizer_core import TokenType
 
 from mantrix_assets.errors import ProjectError
+from mantrix_assets.sql.tree import TOO_DEEP
 
 _FOLD = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _TRIMS = {"LEADING": "ltrim", "TRAILING": "rtrim"}
@@ -74,7 +75,7 @@ def parse(sql: str, label: str) -> exp.Expr:
     except TokenError:
         raise ProjectError(f"{label}: a quote or a comment is never closed. Close it.") from None
     except RecursionError:
-        raise ProjectError(f"{label}: is nested too deeply. Split it into models that use ref().") from None
+        raise ProjectError(f"{label}: {TOO_DEEP}") from None
     statements = [each for each in found if each and not isinstance(each, exp.Semicolon)]
     if len(statements) != 1 or not isinstance(statements[0], exp.Query | exp.Values):
         raise ProjectError(f"{label}: a model is exactly one SELECT.")

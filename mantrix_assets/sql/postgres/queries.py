@@ -18,7 +18,7 @@ from mantrix_assets.sql.postgres.parsing import Refusal, at, function_name, line
 from mantrix_assets.sql.postgres.predicates import condition
 from mantrix_assets.sql.postgres.scope import Named, Relation, Scope, find, missing
 from mantrix_assets.sql.postgres.values import INT8, Type, Value, check_comparable, sort_key
-from mantrix_assets.sql.tree import TableName
+from mantrix_assets.sql.tree import NOT_A_TABLE, TOO_DEEP, TableName
 
 Columns = list[tuple[str, Type]]
 Describe = Callable[[TableName], tuple[Columns, tuple[str, ...]]]
@@ -36,7 +36,7 @@ def translate_model(sql: str, label: str, describe: Describe) -> tuple[str, Colu
     except Refusal as refusal:
         raise ProjectError(f"{label}:{refusal.line}: {refusal}") from None
     except RecursionError:
-        raise ProjectError(f"{label}: is nested too deeply. Split it into models that use ref().") from None
+        raise ProjectError(f"{label}: {TOO_DEEP}") from None
     text, line = "", 1
     for index, piece in enumerate(re.split(_LINE.format(r"(\d+)"), query.sql)):
         if index % 2:
@@ -307,8 +307,7 @@ class _Translator:
             columns, key = self._describe((node.db.lower(), node.name.lower()))
             return Relation(quoting.name(node.db, node.name), [(name, Value("", type)) for name, type in columns], key)
         if name_of(node.this) not in scope.ctes:
-            hint = "Read a stream as raw.NAME or with source(), and a model with ref()"
-            raise Refusal(f"{node.name!r} is not a table here. {hint}.")
+            raise Refusal(f"{node.name!r} {NOT_A_TABLE}")
         return scope.ctes[name_of(node.this)]
 
     def _function(self, node: exp.Expr, alias: str, numbered: bool, scope: Scope) -> Relation:
