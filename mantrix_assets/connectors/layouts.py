@@ -31,9 +31,14 @@ def plan_columns(
     return [name for name in available if name not in stream.exclude or name in (*key, cursor)], key, cursor
 
 
+def moves_on_edit(column: str) -> bool:
+    """As far as its name tells."""
+    return bool(re.search("updat|modif|chang|edit", column, re.IGNORECASE))
+
+
 def rank_cursors(columns: Sequence[Column], key: Sequence[str], built_in: Sequence[str] = ()) -> tuple[str, ...]:
     """Times of change first, then the system's own row version, other times, and a numeric key."""
     times = [column.name for column in columns if family(column.type) == "timestamp"]
-    edits = [name for name in times if re.search("updat|modif|chang|edit", name, re.IGNORECASE)]
+    edits = [name for name in times if moves_on_edit(name)]
     serial = [each.name for each in columns if [each.name] == list(key) and family(each.type) == "integer"]
     return tuple(dict.fromkeys([*edits, *built_in, *times, *serial]))

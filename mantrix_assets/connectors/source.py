@@ -152,7 +152,7 @@ class Reader(Protocol):
 
 @runtime_checkable
 class AuditedReader(Reader, Protocol):
-    """A reader of a database. Where the stream is incremental and has a key, batches end with `VERSION`."""
+    """Lists every row's version. If its stream is incremental and keyed, batches end with `VERSION`."""
 
     def checksum(self) -> tuple[int, int]:
         """The number of rows and the exact sum of their `VERSION`."""

@@ -1,1 +1,1 @@
-"""The only Dagster imports: resources, assets, checks, jobs, schedules and sensors."""
+"""Presents a project to Dagster. No other package imports Dagster."""

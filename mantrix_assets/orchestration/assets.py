@@ -6,13 +6,13 @@ from typing import Any
 import dagster as dg
 
 from mantrix_assets.errors import ProjectError
-from mantrix_assets.orchestration.markdown import fenced
 from mantrix_assets.orchestration.names import identifier, resource_key, step_name
 from mantrix_assets.orchestration.plans import Plan
 from mantrix_assets.orchestration.resources import connections_of
 from mantrix_assets.orchestration.step import Observer, Step, SyncConfig
 from mantrix_assets.project.project import Project, Target
 from mantrix_assets.sync.results import RunResult
+from mantrix_assets.workspace.markdown import fenced
 
 
 def pipeline_assets(project: Project, plan: Plan, observer: Observer | None = None) -> dg.AssetsDefinition:

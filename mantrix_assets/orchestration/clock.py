@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from dagster._utils.schedules import cron_string_iterator, is_valid_cron_string
 
-from mantrix_assets.project.pipelines import Schedule
+from mantrix_assets.project.declared import Schedule
 
 _LEAP_YEAR = datetime(2024, 1, 1, tzinfo=UTC)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import dagster as dg
 
-from mantrix_assets.orchestration.markdown import fenced
 from mantrix_assets.sync.results import ModelResult, StreamResult
+from mantrix_assets.workspace.markdown import fenced
 from mantrix_assets.workspace.outcome import Outcome, Table
 
 

@@ -5,8 +5,8 @@ import re
 
 import dagster as dg
 
+from mantrix_assets.project.declared import RAW
 from mantrix_assets.project.pipeline import Model, Pipeline
-from mantrix_assets.project.pipelines import RAW
 
 STEP_PREFIX = "mantrix_pipeline_"
 PIPELINE_TAG_PREFIX = "mantrix/"

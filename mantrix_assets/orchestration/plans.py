@@ -14,8 +14,8 @@ from mantrix_assets.orchestration.names import model_key, stream_key
 from mantrix_assets.orchestration.resources import connections_of
 from mantrix_assets.orchestration.specs import check_specs, model_spec, stream_spec
 from mantrix_assets.orchestration.triggers import Trigger, triggers_of
+from mantrix_assets.project.declared import RAW
 from mantrix_assets.project.pipeline import Pipeline
-from mantrix_assets.project.pipelines import RAW
 from mantrix_assets.project.project import Project
 
 _TIME_TO_RUN = timedelta(minutes=30)

@@ -3,11 +3,11 @@
 import dagster as dg
 
 from mantrix_assets.errors import ProjectError
-from mantrix_assets.orchestration.markdown import code, fenced
 from mantrix_assets.orchestration.names import model_key, stream_key
+from mantrix_assets.project.declared import KEYS, PREFLIGHT, RAW
 from mantrix_assets.project.pipeline import Model, Pipeline
-from mantrix_assets.project.pipelines import KEYS, PREFLIGHT, RAW
 from mantrix_assets.project.project import Project
+from mantrix_assets.workspace.markdown import code, fenced
 
 
 def stream_spec(pipeline: Pipeline, stream: str, kind: str) -> dg.AssetSpec:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from mantrix_assets.project.declared import Schedule
 from mantrix_assets.project.pipeline import Pipeline
-from mantrix_assets.project.pipelines import Schedule
 from mantrix_assets.project.yaml_files import Place
 
 

@@ -6,8 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from mantrix_assets import quoting
 from mantrix_assets.errors import ProjectError, suggest
-from mantrix_assets.project.pipelines import RAW, DeclaredDestination, DeclaredModel, PipelineFile, plain_name
+from mantrix_assets.project.declared import RAW, DeclaredDestination, DeclaredModel, PipelineFile, plain_name
 from mantrix_assets.project.revisions import Revision, Revisions
 from mantrix_assets.project.yaml_files import Place, YamlFile, read_text
 
@@ -128,7 +129,7 @@ class Model:
         if self.copied is None:
             return self.revisions.live()
         staged = self.pipeline.staged_names[self.copied]
-        sql = 'select * from raw."{}"'.format(staged.replace('"', '""'))
+        sql = f"select * from raw.{quoting.name(staged)}"
         return Revision(0, sql, sql, "duckdb", ((RAW, staged),), {})
 
     def draft(self) -> str:

@@ -9,8 +9,8 @@ from typing import Any
 
 from mantrix_assets.errors import ProjectError, suggest
 from mantrix_assets.project.connections import Connection, StreamOptions, connection_type
+from mantrix_assets.project.declared import RAW, plain_name
 from mantrix_assets.project.pipeline import Model, Pipeline
-from mantrix_assets.project.pipelines import RAW, plain_name
 from mantrix_assets.project.scalars import Declared, keyword
 from mantrix_assets.project.secrets import Secret
 from mantrix_assets.project.yaml_files import Place, YamlFile, read_text

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from mantrix_assets import quoting
 from mantrix_assets.errors import ProjectError
+from mantrix_assets.project.declared import RAW
 from mantrix_assets.project.pipeline import Model
-from mantrix_assets.project.pipelines import RAW
 from mantrix_assets.project.project import Project
 from mantrix_assets.project.revisions import Revision
 from mantrix_assets.sql.templates import pointing_at, render

@@ -11,7 +11,7 @@ from mantrix_assets.connectors.assignment import family
 from mantrix_assets.connectors.layouts import find_column
 from mantrix_assets.connectors.source import Column
 from mantrix_assets.errors import MantrixError, suggest
-from mantrix_assets.project.pipelines import Rules
+from mantrix_assets.project.declared import Rules
 from mantrix_assets.staging.mirror import Mirror
 from mantrix_assets.staging.session import Cursor
 

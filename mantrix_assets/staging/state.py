@@ -90,6 +90,12 @@ class Checkpoint:
     compared_at: float = 0
     """When the whole table was last compared."""
 
+    def forgotten(self) -> "Checkpoint":
+        """Vouches for no delivery, but keeps what guards the table against loss and repetition."""
+        return Checkpoint(
+            histories=self.histories, columns=self.columns, output_rows=self.output_rows, claimed=self.claimed
+        )
+
     def save(self, slot: Slot) -> None:
         slot.save(asdict(self), {part.name for part in self.output})
 

@@ -5,7 +5,7 @@ import contextlib
 from mantrix_assets import quoting
 from mantrix_assets.connectors.layouts import find_column
 from mantrix_assets.errors import MantrixError, suggest
-from mantrix_assets.project.pipelines import Check
+from mantrix_assets.project.declared import Check
 from mantrix_assets.sql.model import OUTPUT, BoundModel
 from mantrix_assets.sync.query import Mirrors, Query
 from mantrix_assets.sync.results import CheckResult

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from mantrix_assets.connectors.destination import Rows
 from mantrix_assets.errors import MantrixError
-from mantrix_assets.project.pipelines import KEYS
+from mantrix_assets.project.declared import KEYS
 from mantrix_assets.sql.model import OUTPUT
 from mantrix_assets.staging.mirror import Mirror
 from mantrix_assets.sync.compare import Changes

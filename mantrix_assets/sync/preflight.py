@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from mantrix_assets.connectors.destination import Assignment, Field, Plan, SqlDestination, Table, TableColumn
 from mantrix_assets.connectors.layouts import find_column
 from mantrix_assets.errors import MantrixError, MissingTableError, suggest
+from mantrix_assets.project.declared import Deletes
 from mantrix_assets.project.pipeline import Model
-from mantrix_assets.project.pipelines import Deletes
 from mantrix_assets.sql.model import BoundModel
 from mantrix_assets.sync.ownership import check_ownership
 from mantrix_assets.sync.workbench import Workbench

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from mantrix_assets.errors import MantrixError, TransientError
-from mantrix_assets.project.pipelines import PREFLIGHT
+from mantrix_assets.project.declared import PREFLIGHT
 from mantrix_assets.sql.model import BoundModel
 from mantrix_assets.sync.checks import run_checks
 from mantrix_assets.sync.delivery import Delivery

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from mantrix_assets.errors import ProjectError
+from mantrix_assets.project.declared import RAW, Rules
 from mantrix_assets.project.pipeline import Model
-from mantrix_assets.project.pipelines import RAW, Rules
 from mantrix_assets.project.project import Project
 from mantrix_assets.project.revisions import Revision
 from mantrix_assets.sql.compile import THIS, compile_sql, model_table, stream_table

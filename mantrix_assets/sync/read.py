@@ -17,8 +17,8 @@ from mantrix_assets.staging.parts import rows_in, scan, widest, write_parts
 from mantrix_assets.staging.state import Manifest
 from mantrix_assets.staging.store import DamagedError
 from mantrix_assets.sync import streams
-from mantrix_assets.sync.history import check_same_source, with_history
 from mantrix_assets.sync.intake import Intake, check_key
+from mantrix_assets.sync.kept_rows import check_same_source, with_history
 from mantrix_assets.sync.results import StreamResult
 from mantrix_assets.sync.workbench import Workbench
 
@@ -49,10 +49,7 @@ class StreamRead:
         self._stream = streams.open_stream(snapshot, pipeline, request, result.warnings)
         self._reader = self._stream.reader
         self._layout = self._reader.layout
-        keeps = self._declared.keep_deleted
-        self._keeps_deleted = self._layout.expires if keeps is None else keeps
-        if self._keeps_deleted and not self._layout.key:
-            raise MantrixError("`keep_deleted` needs a key. Add `key` to the stream.")
+        self._keeps_deleted = self._stream.keeps_deleted
         if damage and self._keeps_deleted:
             raise MantrixError(
                 f"{damage}, and it held rows that the source may have purged. Restore it from a backup, "
@@ -106,13 +103,7 @@ class StreamRead:
     def _continue(self, window: Window | None) -> Mirror | None:
         """Reads only what has changed, or gives None if the stream must be read in full."""
         mirror, layout = self._previous, self._layout
-        if mirror is None or self._declared.sync != "incremental":
-            return None
-        if not (layout.key and layout.incremental):
-            cause = (
-                "has no key (add `key` if some columns identify a row)" if layout.incremental else "lists no changes"
-            )
-            self._result.warnings.append(f"The stream {cause}, so it is read in full.")
+        if mirror is None or self._declared.sync != "incremental" or not (layout.key and layout.incremental):
             return None
         manifest = mirror.manifest
         before = (manifest.settings, manifest.shape, manifest.columns, manifest.key)

@@ -4,10 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from mantrix_assets.connectors.source import Layout
 from mantrix_assets.errors import MantrixError, ProjectError
 from mantrix_assets.project.pipeline import Model
-from mantrix_assets.project.pipelines import DeclaredStream
 from mantrix_assets.project.project import Project, Target
 from mantrix_assets.project.revisions import Revision
 from mantrix_assets.sql.compile import compile_sql
@@ -158,7 +156,6 @@ def empty_mirrors(bench: Workbench, needed: Collection[StreamKey]) -> tuple[dict
                         request = streams.request(bench.project, pipeline, key[1])
                         request = replace(request, known=streams.known_columns(bench, pipeline, key[1]))
                         opened = streams.open_stream(snapshot, pipeline, request, verdicts[key].warnings)
-                        _check_stream(pipeline.source.streams[key[1]], opened.reader.layout, verdicts[key])
                         mirrors[key] = opened.empty_mirror(bench.scratch)
                     except MantrixError as error:
                         verdicts[key].error = str(error)
@@ -166,14 +163,6 @@ def empty_mirrors(bench: Workbench, needed: Collection[StreamKey]) -> tuple[dict
             for key in set(own) - mirrors.keys():
                 verdicts[key].error = str(error)
     return mirrors, list(verdicts.values())
-
-
-def _check_stream(declared: DeclaredStream, layout: Layout, verdict: Verdict) -> None:
-    if not layout.key and (layout.expires if declared.keep_deleted is None else declared.keep_deleted):
-        raise MantrixError("`keep_deleted` needs a key. Add `key` to the stream.")
-    if declared.sync == "incremental" and not (layout.key and layout.incremental):
-        cause = "has no key (add `key` if some columns identify a row)" if layout.incremental else "lists no changes"
-        verdict.warnings.append(f"The stream {cause}, so it is read in full.")
 
 
 def _check(bench: Workbench, query: Query, mirrors: Mapping[StreamKey, Mirror], verdict: Verdict, strict: bool) -> None:

@@ -7,8 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from mantrix_assets.connectors.source import Snapshot
 from mantrix_assets.errors import MantrixError, TransientError, explain
+from mantrix_assets.project.declared import KEYS
 from mantrix_assets.project.pipeline import Model, Pipeline
-from mantrix_assets.project.pipelines import KEYS
 from mantrix_assets.project.project import Project, Target
 from mantrix_assets.staging.mirror import Mirror
 from mantrix_assets.sync import streams

@@ -44,6 +44,7 @@ def settings(bench: Workbench, pipeline: Pipeline, stream: Stream) -> str:
 class OpenStream:
     reader: Reader
     unread: tuple[str, ...]
+    keeps_deleted: bool
 
     def empty_mirror(self, folder: Path) -> Mirror:
         layout = self.reader.layout
@@ -59,9 +60,16 @@ def open_stream(snapshot: Snapshot, pipeline: Pipeline, stream: Stream, warnings
         _check_exclusion(name, columns, stream.exclude, warnings)
     if stream.exclude:
         reader = snapshot.reader(replace(stream, exclude=stream.exclude | _spelled(stream.exclude, columns)))
-    if not reader.layout.columns:
+    layout, declared = reader.layout, pipeline.source.streams[stream.name]
+    if not layout.columns:
         raise MantrixError("has no columns to read. Check `exclude`, and the account's privileges.")
-    return OpenStream(reader, tuple(sorted(_spelled(stream.exclude, columns))))
+    keeps_deleted = layout.expires if declared.keep_deleted is None else declared.keep_deleted
+    if keeps_deleted and not layout.key:
+        raise MantrixError("`keep_deleted` needs a key. Add `key` to the stream.")
+    if stream.incremental and not (layout.key and layout.incremental):
+        cause = "has no key (add `key` if some columns identify a row)" if layout.incremental else "lists no changes"
+        warnings.append(f"The stream {cause}, so it is read in full.")
+    return OpenStream(reader, tuple(sorted(_spelled(stream.exclude, columns))), keeps_deleted)
 
 
 def load_mirror(bench: Workbench, pipeline: Pipeline, stream: str) -> Mirror | None:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from mantrix_assets.errors import MantrixError, TransientError, UniqueClashError, explain
-from mantrix_assets.project.pipelines import KEYS
+from mantrix_assets.project.declared import KEYS
 from mantrix_assets.sync.compare import KeysError
 from mantrix_assets.sync.delivery import Delivery
 from mantrix_assets.sync.results import CheckResult, ModelResult

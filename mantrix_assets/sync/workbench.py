@@ -15,8 +15,8 @@ import tenacity
 from mantrix_assets.connectors.connector import Connector, connect
 from mantrix_assets.connectors.destination import Destination
 from mantrix_assets.errors import MantrixError, TransientError, explain
+from mantrix_assets.project.declared import RAW
 from mantrix_assets.project.pipeline import Model, Pipeline
-from mantrix_assets.project.pipelines import RAW
 from mantrix_assets.project.project import Project
 from mantrix_assets.staging.session import Session
 from mantrix_assets.staging.store import Slot, Store, open_store

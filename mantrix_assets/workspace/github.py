@@ -11,6 +11,7 @@ import requests
 from mantrix_assets.errors import MantrixError, protect
 from mantrix_assets.project.project import Project
 from mantrix_assets.workspace.git import REMOTE, Git
+from mantrix_assets.workspace.markdown import fenced
 from mantrix_assets.workspace.outcome import Outcome
 from mantrix_assets.workspace.release import validate
 
@@ -44,10 +45,9 @@ def push(project: Project, target: str = "", title: str = "", base: str | None =
     diff = git(
         "diff", "--no-color", "--no-ext-diff", parent, commit, "--", "pipelines", ":!*/revisions/*", ":!*/claims/*"
     )
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", diff))])
     rest = "\nThe rest is under Files changed." if len(diff) > _DIFF_CHARACTERS else ""
     request = {"title": title, "head": branch, "base": base}
-    request["body"] = f"{fence}diff\n{diff[:_DIFF_CHARACTERS]}\n{fence}{rest}"
+    request["body"] = fenced(diff[:_DIFF_CHARACTERS], "diff") + rest
     try:
         return outcome.listing("diff", diff).info(f"Opened {_open(address, token, request)} from the branch {branch}.")
     except MantrixError as error:

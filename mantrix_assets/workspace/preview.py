@@ -141,7 +141,7 @@ class _Preview:
     def _show_changes(self, query: Query, mirrors: Mirrors) -> None:
         model, result = query.model, new_result(query)
         last = Checkpoint.load(self._real.model_slot(model))
-        Checkpoint(claimed=last.claimed).save(self._bench.model_slot(model))
+        last.forgotten().save(self._bench.model_slot(model))
         with prepared(self._bench, query, mirrors, result, judge=self._complete) as delivery:
             for warning in result.warnings:
                 self._outcome.warn(warning)

@@ -24,9 +24,7 @@ def reset(project: Project, target: str, force: bool = False, report: Reporter |
             bench.stream_slot(pipeline, stream).clear()
         for model in chosen.models:
             slot = bench.model_slot(model)
-            # A project that is deployed read-only has no other record of its claim on the table.
-            claimed = Checkpoint.load(slot).claimed
-            Checkpoint(claimed=claimed).save(slot) if claimed else slot.clear()
+            Checkpoint.load(slot).forgotten().save(slot)
     return outcome.info(
         f"Reset {counted(len(chosen.streams), 'stream')} and {counted(len(chosen.models), 'model')}. "
         "No table was changed; the next run reads those streams, and compares those models, in full."

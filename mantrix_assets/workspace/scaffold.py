@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from mantrix_assets import quoting
+from mantrix_assets.connectors.layouts import moves_on_edit
 from mantrix_assets.connectors.source import Layout
 from mantrix_assets.errors import ProjectError
 from mantrix_assets.project.connections import connection_type
+from mantrix_assets.project.declared import plain_name
 from mantrix_assets.project.editing import YamlEdit, written
 from mantrix_assets.project.pipeline import Pipeline
-from mantrix_assets.project.pipelines import plain_name
 from mantrix_assets.project.project import Project
 from mantrix_assets.sync.workbench import open_workbench
 from mantrix_assets.workspace.catalog import read_catalog
@@ -124,7 +125,7 @@ def _sync(layout: Layout, own_cursor: bool) -> dict[str, Any]:
         if own_cursor:
             return {"sync": "incremental"}
         for cursor in layout.cursors[:1]:
-            if layout.full_read_every is None or re.search("updat|modif|chang|edit", cursor, re.IGNORECASE):
+            if layout.full_read_every is None or moves_on_edit(cursor):
                 return {"sync": "incremental", "cursor": cursor}
     return {"sync": "full_table"}
 

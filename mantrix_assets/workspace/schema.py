@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from mantrix_assets.project.connections import BUILT_IN, connection_type
-from mantrix_assets.project.pipelines import PipelineFile
+from mantrix_assets.project.declared import PipelineFile
 
 _ENV = {"$ref": "#/$defs/FromEnv"}
 

@@ -1,8 +1,8 @@
 """An overview of pipelines, from the project's files and staging. It opens no connection."""
 
 from mantrix_assets.errors import ProjectError
+from mantrix_assets.project.declared import Schedule
 from mantrix_assets.project.pipeline import Model, Pipeline
-from mantrix_assets.project.pipelines import Schedule
 from mantrix_assets.project.project import Project
 from mantrix_assets.staging.state import Checkpoint, Manifest
 from mantrix_assets.staging.store import DamagedError

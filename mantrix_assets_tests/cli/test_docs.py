@@ -11,7 +11,7 @@ import yaml
 
 from mantrix_assets.cli import main
 from mantrix_assets.connectors.http import pacing
-from mantrix_assets.project.pipelines import PipelineFile
+from mantrix_assets.project.declared import PipelineFile
 from mantrix_assets.workspace.init import STARTER
 from mantrix_assets.workspace.schema import json_schema
 from mantrix_assets_tests.services.airtable import BASE, FakeAirtable

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from mantrix_assets.orchestration import liveness
 from mantrix_assets.orchestration.clock import longest_gap, next_run
 from mantrix_assets.orchestration.plans import pipeline_errors
-from mantrix_assets.project.pipelines import Schedule
+from mantrix_assets.project.declared import Schedule
 from mantrix_assets_tests.orchestration.site import MODELS, NAMES, STREAMS, Sensor, failure, materialized
 
 NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)

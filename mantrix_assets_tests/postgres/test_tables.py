@@ -177,7 +177,7 @@ def test_names_are_exact_and_quoted(shop, app, warehouse):
     long = "n" * 63
     ddl = f"""
         create schema "My.Schema";
-        create table "My.Schema"."Tickets" ("Ref" int primary key, "order" int, "end" timestamp,
+        create table "My.Schema"."Tickets" ("Ref" int primary key, "group" int, "end" timestamp,
                                             "cost#" int, "cost?" int,
                                             "Tickets" int, "a""b'%s $1 $value" text, version int, found int, c0 int);
         create table "My.Schema".{long} (id int primary key)
@@ -189,7 +189,7 @@ def test_names_are_exact_and_quoted(shop, app, warehouse):
     other = {"table": f'"My.Schema".{long}', "sql": f"from raw.my__schema__{long}"}
     shop.simple(streams, {"tickets": tickets, "other": other})
     shop.run()
-    app.run("""update "My.Schema"."Tickets" set "order" = 9, "end" = '2024-02-01' """)
+    app.run("""update "My.Schema"."Tickets" set "group" = 9, "end" = '2024-02-01' """)
     assert written(shop.run())["tickets"] == (0, 1, 0)
     assert same(app, warehouse, '"My.Schema"."Tickets"')
 

@@ -11,7 +11,7 @@ from decimal import Decimal
 from psycopg.adapt import Loader
 from psycopg.types.json import set_json_loads
 
-from mantrix_assets.project.pipelines import Rules
+from mantrix_assets.project.declared import Rules
 from mantrix_assets.project.project import Project
 from mantrix_assets.sql.model import OUTPUT, BoundModel, Statement
 from mantrix_assets.sql.normalise import Input

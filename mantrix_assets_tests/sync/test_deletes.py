@@ -3,6 +3,8 @@ import shutil
 import pytest
 
 from mantrix_assets.errors import MantrixError
+from mantrix_assets.project.project import Project
+from mantrix_assets.workspace.reset import reset
 from mantrix_assets_tests.harness import written
 from mantrix_assets_tests.sync.conftest import ORDERS, STREAM
 
@@ -146,3 +148,12 @@ def test_a_copy_that_deletes_appends_to_a_table_without_a_key(shop, app, warehou
     result = shop.run()
     assert written(result) == {"orders": (200, 0, 0), "log": (1, 0, 0)}
     assert "only appended" in result.models[1].warnings[0]
+
+
+def test_resetting_a_model_does_not_cast_doubt_on_kept_history(shop, app, orders):
+    orders.declare({"keep_deleted": True})
+    shop.run()
+    assert reset(Project(shop.folder), "shop/warehouse/totals").ok
+    app.run("update orders set amount = 0 where id = 1")
+    model = shop.run().models[1]
+    assert (model.compared_in_full, model.updated) == (True, 1)

@@ -1,4 +1,4 @@
-"""Keeps users' text from being read as Markdown in Dagster's UI."""
+"""Keeps users' text from being read as Markdown in Dagster's UI or in a pull request."""
 
 import re
 
