@@ -55,10 +55,12 @@ class Mirror:
         latest = f"SELECT * EXCLUDE (sequence, gone) FROM {self._latest(sequence)}"
         return f"({latest})" if gone else f"({latest} WHERE NOT gone)"
 
-    def holding(self, cursor: Cursor, parts: Sequence[Part]) -> "Mirror":
+    def holding(self, cursor: Cursor, parts: Sequence[Part], versioned: bool = True) -> "Mirror":
         """The mirror with these parts as all its rows."""
-        manifest = replace(self.manifest, base=tuple(parts), changes=(), epoch=uuid.uuid4().hex)
-        return Mirror(self.folder, replace(manifest, sequence=0, base_sequence=0))._counted(cursor)
+        manifest = replace(self.manifest, base=tuple(parts), changes=(), rows=rows_in(parts), checksum=(0, 0))
+        manifest = replace(manifest, epoch=uuid.uuid4().hex, sequence=0, base_sequence=0, removal_sequence=0)
+        mirror = Mirror(self.folder, manifest)
+        return mirror._counted(cursor) if versioned else mirror
 
     def differing(self, incoming: str, row_bytes: int, by_version: bool = False) -> str:
         """The incoming rows that the mirror lacks or holds otherwise."""
@@ -86,6 +88,7 @@ class Mirror:
         # Compacting first leaves this change readable by the models that are up to date.
         manifest = self._compacted(cursor)
         manifest = replace(manifest, changes=manifest.changes + added + removed, sequence=manifest.sequence + 1)
+        manifest = replace(manifest, removal_sequence=manifest.sequence) if removed else manifest
         return (
             Mirror(self.folder, manifest)._counted(cursor),
             rows_in(added),

@@ -64,9 +64,9 @@ def write_parts(folder: Path, batches: Iterable[pa.RecordBatch]) -> tuple[Part, 
     return writer.finish()
 
 
-def read_parts(folder: Path, parts: Sequence[Part]) -> Iterator[pa.RecordBatch]:
+def read_parts(folder: Path, parts: Sequence[Part], columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
     for part in parts:
-        yield from pq.ParquetFile(folder / part.name).read(use_threads=False).to_batches()
+        yield from pq.ParquetFile(folder / part.name).read(columns, use_threads=False).to_batches()
 
 
 def scan(folder: Path, parts: Sequence[Part], types: dict[str, str]) -> str:

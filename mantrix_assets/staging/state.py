@@ -31,6 +31,8 @@ class Manifest:
     sequence: int = 0
     base_sequence: int = 0
     """Changes up to this one have been merged into the base."""
+    removal_sequence: int = 0
+    """The last change that removed rows."""
     rows: int = 0
     checksum: tuple[int, int] = (0, 0)
     """The count and sum of the rows' versions, which the audit compares with the source's."""

@@ -158,10 +158,10 @@ class Comparison:
         wanted, gone = diff.scan(changed), diff.scan(left, diff.key)
         if rows_in(changed + left) > max(_FEW_KEYS, last.table_rows // 10):
             return None
-        probed = diff.scan(diff.save(diff.without(self._sample(last), wanted)) if probe else ())
-        keys = self._cursor.table(" UNION ".join(f"FROM {diff.keys(each)}" for each in (wanted, gone, probed)))
-        if not keys.num_rows:
+        sample = diff.save(diff.without(self._sample(last), wanted)) if probe else ()
+        if not (changed or left or sample):
             return Changes(rows, last.table_rows)
+        keys = pa.Table.from_batches(read_parts(self._bench.scratch, changed + left + sample, diff.key))
         try:
             held = diff.scan(self._read(keys.rename_columns(diff.table_names(diff.key))), diff.compared)
         except TransientError:
@@ -170,7 +170,7 @@ class Comparison:
             # The key of a row that the model filters out may be no value of the table's type at all.
             return None
         comparable = [name for name in diff.compared if diff.all[name].conversion.canonical]
-        if probe and self._cursor.count(diff.differing(probed, held, comparable)):
+        if probe and self._cursor.count(diff.differing(diff.scan(sample), held, comparable)):
             self._result.warnings.append("The table was changed by someone else, so it was compared in full.")
             return None
         changes = Changes(rows, last.table_rows, *self._changes(wanted, held))
@@ -188,6 +188,8 @@ class Comparison:
             return last.output_rows, (), ()
         self._result.evaluated = "changed rows"
         changed = self._output_for(mirror.changed_since(sequence))
+        if self._bound.traits.one_per_row and mirror.manifest.removal_sequence <= sequence:
+            return self._count(), changed, ()
         touched = self._bound.keys_of(mirror.changed_since(sequence, gone=True), self._key_fields)
         left = self.diff.without(self.diff.keys(self.diff.converted_keys(touched)), self.diff.scan(changed))
         return self._count(), changed, self.diff.save(left)
@@ -232,7 +234,9 @@ class Comparison:
 
     def _changes(self, wanted: str, held: str) -> tuple[Parts, Parts]:
         plan = self._fit.plan
-        if plan.key and (repeated := self.diff.repeated_key(held)):
+        # A unique key rules repeats out, unless they are looked for more loosely than it compares.
+        loosely = any(self.diff.all[name].conversion.match != "$value" for name in self.diff.key)
+        if plan.key and (plan.table.keys is None or loosely) and (repeated := self.diff.repeated_key(held)):
             raise MantrixError(
                 f"{plan.table.name} holds several rows with the same {', '.join(plan.key)} "
                 f"({', '.join(map(str, self._cursor.row(f'FROM {repeated}')))}). Remove all but one of them."

@@ -46,6 +46,7 @@ class Intake:
         self.gone: list[pa.Table] = []
         self.position: str | None = None
         self.rows_read = 0
+        self.versioned = False
         self._warnings, self._on_part = warnings, on_part
 
     @property
@@ -102,6 +103,7 @@ class Intake:
             if column.decode and is_text != (column.stored == "VARCHAR"):
                 raise MantrixError(f"the connector stores column {column.name} as {type}, not {column.stored}.")
         arrays, names = list(batch.columns), list(self.mirror.types)
+        self.versioned |= len(arrays) == len(names)
         if len(arrays) < len(names):
             arrays.append(pa.nulls(batch.num_rows, pa.int64()))
         if numbered:

@@ -185,7 +185,9 @@ class StreamRead:
         intake = self._take(empty, self._reader.read(), None if self._previous else on_part)
         result, old = self._result, self._previous
         result.mode, result.changed, result.deleted, result.repaired = "full", rows_in(intake.parts), 0, 0
-        new = mirror = _noting(intake.mirror, keeps_deleted=self._keeps_deleted).holding(self._cursor, intake.parts)
+        new = mirror = _noting(intake.mirror, keeps_deleted=self._keeps_deleted).holding(
+            self._cursor, intake.parts, intake.versioned
+        )
         if old and self._keeps_deleted and old.manifest.location != self._location and not self._force:
             check_same_source(self._cursor, new, old)
         if old and (old.manifest.columns, old.manifest.key) != (new.manifest.columns, new.manifest.key):
@@ -195,10 +197,12 @@ class StreamRead:
             mirror, result.changed = _noting(old, keeps_deleted=self._keeps_deleted), 0
         elif old and old.manifest.key:
             old = _noting(old, keeps_deleted=self._keeps_deleted)
-            gone = f"(FROM {old.rows} ANTI JOIN {new.rows} USING ({old.keys}))"
-            changed, result.changed, result.deleted = old.changed(
-                self._cursor, old.differing(new.rows, new.row_bytes), gone, new.row_bytes
+            changed, result.changed, _ = old.changed(
+                self._cursor, old.differing(new.rows, new.row_bytes), None, new.row_bytes
             )
+            if changed.manifest.rows > new.manifest.rows:
+                gone = f"(FROM {changed.rows} ANTI JOIN {new.rows} USING ({old.keys}))"
+                changed, _, result.deleted = changed.changed(self._cursor, None, gone, new.row_bytes)
             if self._keeps_deleted or result.changed + result.deleted <= max(new.manifest.rows / 4, 1000):
                 mirror = changed
         times = {"read_in_full_at": self._started, "audited_at": self._started}
