@@ -98,7 +98,8 @@ class Bench:
         for kind in kinds:
             if (self.peers or kind in (Mantrix, EmptyDagster)) and kind.runs(source.type, type):
                 work = Job(source, self.database(type), self.folder / str(next(self._numbers)), key=table.key, **job)
-                for name in work.tables if kind is Mantrix else ():
+                # Without an index on its key, a peer would scan the collection for each document.
+                for name in work.tables if kind is Mantrix or type == "mongodb" else ():
                     if type == "mongodb":
                         work.destination.create(name, {}, [] if keep else table.key)
                     else:
