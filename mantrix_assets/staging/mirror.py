@@ -8,11 +8,13 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from mantrix_assets.connectors.source import BATCH_BYTES
 from mantrix_assets.staging.difference import differing
 from mantrix_assets.staging.parts import rows_in, scan, widest, write_parts
 from mantrix_assets.staging.session import Cursor
+from mantrix_assets.staging.sieve import Rest, Sieve
 from mantrix_assets.staging.state import Manifest, Part
 
 _MOST_CHANGE_PARTS = 8
@@ -39,6 +41,10 @@ class Mirror:
     def row_bytes(self) -> int:
         return widest(self.manifest.parts)
 
+    def noting(self, **facts: Any) -> "Mirror":
+        """The mirror with other values in its manifest."""
+        return Mirror(self.folder, replace(self.manifest, **facts))
+
     def scan(self, parts: Sequence[Part]) -> str:
         return scan(self.folder, parts, self.types)
 
@@ -57,9 +63,8 @@ class Mirror:
 
     def holding(self, cursor: Cursor, parts: Sequence[Part], versioned: bool = True) -> "Mirror":
         """The mirror with these parts as all its rows."""
-        manifest = replace(self.manifest, base=tuple(parts), changes=(), rows=rows_in(parts), checksum=(0, 0))
-        manifest = replace(manifest, epoch=uuid.uuid4().hex, sequence=0, base_sequence=0, removal_sequence=0)
-        mirror = Mirror(self.folder, manifest)
+        mirror = self.noting(base=tuple(parts), changes=(), rows=rows_in(parts), checksum=(0, 0))
+        mirror = mirror.noting(epoch=uuid.uuid4().hex, sequence=0, base_sequence=0, removal_sequence=0)
         return mirror._counted(cursor) if versioned else mirror
 
     def differing(self, incoming: str, row_bytes: int, by_version: bool = False) -> str:
@@ -69,8 +74,28 @@ class Mirror:
         rows = differing(incoming, self.rows, key, compared, max(row_bytes, self.row_bytes))
         return f"(SELECT {', '.join(self.types)} FROM {rows})"
 
-    def changed(self, cursor: Cursor, rows: str | None, gone: str | None, row_bytes: int) -> tuple["Mirror", int, int]:
-        """Adds `rows` and removes `gone`, which are rows of the mirror. Also gives the number of each."""
+    def sieve(self, scratch: Path) -> Sieve:
+        """To pass a full read through, for `changed_to`."""
+        return Sieve(self.folder, self.manifest.base, self.keys.split(", "), list(self.types), scratch)
+
+    def changed_to(self, cursor: Cursor, new: "Mirror", rest: Rest) -> tuple["Mirror", int, int]:
+        """As `changed`, given a full read with the same columns and what the sieve left of it."""
+        unsure, held = rest.new, self.noting(base=rest.old)
+        if self.manifest.changes:
+            # A row that has gone back to what the base holds has cancelled out, though it is a change.
+            keys = f"(SELECT {self.keys} FROM {self._change_log} ANTI JOIN {self.scan(unsure)} USING ({self.keys}))"
+            unsure += self._write(cursor, f"FROM {new.rows} SEMI JOIN {keys} USING ({self.keys})", new.row_bytes)
+        rows = held.differing(self.scan(unsure), new.row_bytes) if unsure else None
+        gone = f"(FROM {held.rows} ANTI JOIN {self.scan(unsure)} USING ({self.keys}))" if held.manifest.parts else None
+        return self.changed(cursor, rows, gone, new.row_bytes, None if self.manifest.keeps_deleted else new.manifest)
+
+    def changed(
+        self, cursor: Cursor, rows: str | None, gone: str | None, row_bytes: int, outcome: Manifest | None = None
+    ) -> tuple["Mirror", int, int]:
+        """Adds `rows` and removes `gone`, which are rows of the mirror. Also gives the number of each.
+
+        `outcome` has the rows that result as its base, which spares counting and compacting them.
+        """
         manifest = self.manifest
         stamp = f"CAST({manifest.sequence + 1} AS BIGINT) AS sequence"
         if manifest.keeps_deleted:
@@ -86,14 +111,11 @@ class Mirror:
         if not added and not removed:
             return self, 0, 0
         # Compacting first leaves this change readable by the models that are up to date.
-        manifest = self._compacted(cursor)
-        manifest = replace(manifest, changes=manifest.changes + added + removed, sequence=manifest.sequence + 1)
-        manifest = replace(manifest, removal_sequence=manifest.sequence) if removed else manifest
-        return (
-            Mirror(self.folder, manifest)._counted(cursor),
-            rows_in(added),
-            0 if manifest.keeps_deleted else rows_in(removed),
-        )
+        mirror = self._compacted(cursor, outcome)
+        mirror = mirror.noting(changes=mirror.manifest.changes + added + removed, sequence=manifest.sequence + 1)
+        mirror = mirror.noting(removal_sequence=manifest.sequence + 1) if removed else mirror
+        mirror = mirror.noting(rows=outcome.rows, checksum=outcome.checksum) if outcome else mirror._counted(cursor)
+        return mirror, rows_in(added), 0 if manifest.keeps_deleted else rows_in(removed)
 
     @property
     def _change_log(self) -> str:
@@ -106,20 +128,21 @@ class Mirror:
         newest = f"(SELECT {self.keys}, max(sequence) AS sequence FROM {recent} GROUP BY ALL)"
         return f"(SELECT * FROM {recent} SEMI JOIN {newest} USING ({self.keys}, sequence))"
 
-    def _compacted(self, cursor: Cursor) -> Manifest:
+    def _compacted(self, cursor: Cursor, outcome: Manifest | None) -> "Mirror":
         manifest = self.manifest
-        if rows_in(manifest.changes) > manifest.rows / 4:
-            base = self._write(cursor, f"FROM {self.rows}")
-            return replace(manifest, base=base, changes=(), base_sequence=manifest.sequence)
+        # A base that is at hand costs nothing, and a row that has changed since the last never cancels in the sieve.
+        if rows_in(manifest.changes) > manifest.rows / (16 if outcome else 4):
+            base = outcome.base if outcome else self._write(cursor, f"FROM {self.rows}")
+            return self.noting(base=base, changes=(), base_sequence=manifest.sequence)
         small = tuple(part for part in manifest.changes if part.bytes < BATCH_BYTES / 2)
         if len(small) < _MOST_CHANGE_PARTS:
-            return manifest
-        merged = self._write(cursor, f"FROM {Mirror(self.folder, replace(manifest, changes=small))._latest(-1)}")
-        return replace(manifest, changes=tuple(each for each in manifest.changes if each not in small) + merged)
+            return self
+        merged = self._write(cursor, f"FROM {self.noting(changes=small)._latest(-1)}")
+        return self.noting(changes=tuple(each for each in manifest.changes if each not in small) + merged)
 
     def _counted(self, cursor: Cursor) -> "Mirror":
         rows, *checksum = cursor.row(f"SELECT count(*), count(version), coalesce(sum(version), 0) FROM {self.rows}")
-        return Mirror(self.folder, replace(self.manifest, rows=rows, checksum=(checksum[0], checksum[1])))
+        return self.noting(rows=rows, checksum=(checksum[0], checksum[1]))
 
     def _write(self, cursor: Cursor, query: str, row_bytes: int = 0) -> tuple[Part, ...]:
         return write_parts(self.folder, cursor.batches(query, max(row_bytes, self.row_bytes)))

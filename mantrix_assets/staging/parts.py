@@ -17,7 +17,7 @@ from mantrix_assets.staging.store import DamagedError, Slot
 class PartWriter:
     """Turns batches into parts of about `BATCH_BYTES`, so that no reader ever needs much memory."""
 
-    def __init__(self, folder: Path, on_part: Callable[[Part], None] | None = None) -> None:
+    def __init__(self, folder: Path, on_part: Callable[[Part, pa.RecordBatch], None] | None = None) -> None:
         self.folder, self._on_part = folder, on_part
         self.parts: list[Part] = []
         self._waiting: list[pa.RecordBatch] = []
@@ -34,8 +34,6 @@ class PartWriter:
             self._bytes += size
             if self._bytes >= 0.75 * BATCH_BYTES:
                 self._flush()
-                if self._on_part:
-                    self._on_part(self.parts[-1])
 
     def finish(self) -> tuple[Part, ...]:
         if self._waiting:
@@ -43,10 +41,11 @@ class PartWriter:
         return tuple(self.parts)
 
     def _flush(self) -> None:
-        table = pa.Table.from_batches(self._waiting)
+        rows = _joined(self._waiting)
         sink = pa.BufferOutputStream()
         # Dictionaries and text statistics cost more time than they save on data that is read once or twice.
-        numbers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
+        numbers = [field.name for field in rows.schema if pa.types.is_integer(field.type)]
+        table = pa.Table.from_batches([rows])
         pq.write_table(
             table, sink, compression="lz4", use_dictionary=False, write_statistics=numbers, store_schema=False
         )
@@ -55,6 +54,12 @@ class PartWriter:
         path.write_bytes(content)
         self.parts.append(Part(path.name, table.num_rows, self._bytes, xxhash.xxh3_64_hexdigest(content)))
         self._waiting, self._bytes = [], 0
+        if self._on_part:
+            self._on_part(self.parts[-1], rows)
+
+
+def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
 def write_parts(folder: Path, batches: Iterable[pa.RecordBatch]) -> tuple[Part, ...]:
@@ -64,9 +69,13 @@ def write_parts(folder: Path, batches: Iterable[pa.RecordBatch]) -> tuple[Part, 
     return writer.finish()
 
 
+def read_part(folder: Path, part: Part, columns: list[str] | None = None) -> pa.RecordBatch:
+    with pq.ParquetFile(folder / part.name, memory_map=True, pre_buffer=False) as file:
+        return _joined(file.read(columns, use_threads=False).to_batches())
+
+
 def read_parts(folder: Path, parts: Sequence[Part], columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
-    for part in parts:
-        yield from pq.ParquetFile(folder / part.name).read(columns, use_threads=False).to_batches()
+    return (read_part(folder, part, columns) for part in parts)
 
 
 def scan(folder: Path, parts: Sequence[Part], types: dict[str, str]) -> str:

@@ -15,6 +15,7 @@ from mantrix_assets.connectors.destination import RespellingWriter, Writer
 from mantrix_assets.errors import MantrixError, TransientError
 from mantrix_assets.sql.model import OUTPUT, BoundModel
 from mantrix_assets.staging.parts import read_parts, rows_in, verify, write_parts
+from mantrix_assets.staging.sieve import Rest
 from mantrix_assets.staging.state import Checkpoint
 from mantrix_assets.staging.store import DamagedError, Slot
 from mantrix_assets.sync.diff import Diff, Parts
@@ -135,14 +136,20 @@ class Comparison:
             if self.row_by_row and streams:
                 return Changes(self._count(), 0, inserts_all=True, others=0)
             return Changes(rows_in(self._evaluate()), 0, self._evaluate(), others=0)
-        output = self.diff.converted(OUTPUT) if self.row_by_row else self.diff.scan(self._evaluate())
-        table = self._read(None)
-        held = self.diff.scan(table, self.diff.compared)
+        diff = self.diff
         rows = self._count() if self.row_by_row else rows_in(self._evaluate())
-        changes = Changes(rows, rows_in(table), *self._changes(output, held))
+        table = self._read(None)
+        if self.row_by_row:
+            rest = diff.sifted(diff.batches(diff.converted(OUTPUT)), table)
+        elif diff.key:
+            rest = diff.sifted(read_parts(self._bench.scratch, self._evaluate()), table)
+        else:
+            rest = Rest(self._evaluate(), table)
+        self._refuse_repeats(table)
+        changes = Changes(rows, rows_in(table), *self._changes(rest.new, rest.old))
         changes.others = changes.table_rows + rows_in(changes.inserts) - rows
         if self._fit.plan.deletes != "keep" and changes.others:
-            changes.removals = self._removals(held, output)
+            changes.removals = self._removals(diff.scan(rest.old, diff.compared), diff.scan(rest.new))
             changes.others = rows_in(changes.removals)
         return changes
 
@@ -163,17 +170,19 @@ class Comparison:
             return Changes(rows, last.table_rows)
         keys = pa.Table.from_batches(read_parts(self._bench.scratch, changed + left + sample, diff.key))
         try:
-            held = diff.scan(self._read(keys.rename_columns(diff.table_names(diff.key))), diff.compared)
+            table = self._read(keys.rename_columns(diff.table_names(diff.key)))
         except TransientError:
             raise
         except MantrixError:
             # The key of a row that the model filters out may be no value of the table's type at all.
             return None
+        held = diff.scan(table, diff.compared)
         comparable = [name for name in diff.compared if diff.all[name].conversion.canonical]
         if probe and self._cursor.count(diff.differing(diff.scan(sample), held, comparable)):
             self._result.warnings.append("The table was changed by someone else, so it was compared in full.")
             return None
-        changes = Changes(rows, last.table_rows, *self._changes(wanted, held))
+        self._refuse_repeats(table)
+        changes = Changes(rows, last.table_rows, *self._changes(changed, table))
         if left and self._fit.plan.deletes != "keep":
             changes.removals = self._removals(diff.among(held, gone), wanted)
         return changes
@@ -203,15 +212,11 @@ class Comparison:
             return None
         if unchanged:
             return last.output_rows, (), ()
-        new, old = self.diff.scan(self._evaluate()), self.diff.scan(last.output, folder=self._slot.folder)
-        added, changed = self.diff.changes(new, old)
-        rows = rows_in(self._evaluate())
-        some_left = last.output_rows + rows_in(added) > rows
-        return (
-            rows,
-            added + changed,
-            self.diff.save(self.diff.keys(self.diff.without(old, new))) if some_left else (),
-        )
+        diff, rows = self.diff, rows_in(self._evaluate())
+        rest = diff.sifted(read_parts(self._bench.scratch, self._evaluate()), last.output, self._slot.folder)
+        added, changed = diff.changes(rest.new, rest.old)
+        left = diff.keys(diff.without(diff.scan(rest.old, diff.key), diff.scan(rest.new)))
+        return rows, added + changed, diff.save(left) if last.output_rows + rows_in(added) > rows else ()
 
     def _output_for(self, rows: str) -> Parts:
         self._bound.read_from(rows)
@@ -232,8 +237,8 @@ class Comparison:
     def _read(self, keys: pa.Table | None) -> Parts:
         return self.diff.save_table(map(self._bench.meter(self._result.path, "comparing"), self._writer.read(keys)))
 
-    def _changes(self, wanted: str, held: str) -> tuple[Parts, Parts]:
-        plan = self._fit.plan
+    def _refuse_repeats(self, table: Parts) -> None:
+        plan, held = self._fit.plan, self.diff.scan(table, self.diff.key)
         # A unique key rules repeats out, unless they are looked for more loosely than it compares.
         loosely = any(self.diff.all[name].conversion.match != "$value" for name in self.diff.key)
         if plan.key and (plan.table.keys is None or loosely) and (repeated := self.diff.repeated_key(held)):
@@ -241,13 +246,15 @@ class Comparison:
                 f"{plan.table.name} holds several rows with the same {', '.join(plan.key)} "
                 f"({', '.join(map(str, self._cursor.row(f'FROM {repeated}')))}). Remove all but one of them."
             )
+
+    def _changes(self, wanted: Parts, held: Parts) -> tuple[Parts, Parts]:
         inserts, updates = self.diff.changes(wanted, held)
         loose = [name for name in self.diff.compared if not self.diff.all[name].conversion.canonical]
         if updates and loose:
             # Some may differ only in spelling, as a JSON document does once the server has put it in order.
             scratch = self._bench.scratch
             respelled = write_parts(scratch, self._respelled(read_parts(scratch, updates), loose))
-            updates = self.diff.changes(self.diff.scan(respelled), held)[1]
+            updates = self.diff.changes(respelled, held)[1]
         return inserts, updates
 
     def _removals(self, held: str, wanted: str) -> Parts:

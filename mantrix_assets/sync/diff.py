@@ -11,6 +11,7 @@ from mantrix_assets.connectors.destination import Assignment, Plan
 from mantrix_assets.staging.difference import differing
 from mantrix_assets.staging.parts import PartWriter, scan, write_parts
 from mantrix_assets.staging.session import Cursor
+from mantrix_assets.staging.sieve import Rest, Sieve
 from mantrix_assets.staging.state import Part
 
 Parts = tuple[Part, ...]
@@ -53,12 +54,19 @@ class Diff:
     def matched(self, table: str) -> list[str]:
         return [self.all[name].conversion.match.replace("$value", f"{table}.{name}") for name in self.key]
 
-    def changes(self, new: str, old: str) -> tuple[Parts, Parts]:
+    def sifted(self, new: Iterable[pa.RecordBatch], old: Parts, folder: Path | None = None) -> Rest:
+        """Both sides, less most of the rows that they have in common."""
+        return Sieve(folder or self._scratch, old, self.key, self.compared, self._scratch).finish(new)
+
+    def changes(self, new: Parts, old: Parts) -> tuple[Parts, Parts]:
         """The new rows whose key is not among the old, and those that differ from the old row."""
+        if not new or not old:
+            return new, ()
+        wanted, held = self.scan(new), self.scan(old, self.compared)
         if not self.key:
-            return self.save(self._surplus(new, old)), ()
+            return self.save(self._surplus(wanted, held)), ()
         added, changed = PartWriter(self._scratch), PartWriter(self._scratch)
-        for batch in self.batches(self.differing(new, old, self.compared)):
+        for batch in self.batches(self.differing(wanted, held, self.compared)):
             is_new, rows = batch.column("is_new"), batch.drop_columns("is_new")
             added.add(rows.filter(is_new))
             changed.add(rows.filter(pc.invert(is_new)))

@@ -1,18 +1,20 @@
 """Takes in the events of one read, writing its rows as parts."""
 
 import contextlib
+import functools
 import queue
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import pyarrow as pa
 
+from mantrix_assets.background import in_background
 from mantrix_assets.connectors.source import VERSION, Event, Gone, Notice, Position, Reshape
 from mantrix_assets.errors import MantrixError
 from mantrix_assets.staging.mirror import Mirror
 from mantrix_assets.staging.parts import PartWriter, rows_in, scan, widest, write_parts
 from mantrix_assets.staging.session import Cursor
+from mantrix_assets.staging.sieve import Sieve
 from mantrix_assets.staging.state import Part
 
 
@@ -38,8 +40,16 @@ class Feed:
 
 
 class Intake:
-    def __init__(self, mirror: Mirror, warnings: list[str], on_part: Callable[[Mirror | None], None] | None) -> None:
-        """`on_part` is told of each full part, and gets None if those so far are withdrawn."""
+    def __init__(
+        self,
+        mirror: Mirror,
+        warnings: list[str],
+        on_part: Callable[[Mirror | None], None] | None = None,
+        sieve: Sieve | None = None,
+    ) -> None:
+        """`on_part` is told of each part of a read that fills one, and gets None if those so far are withdrawn."""
+        self.sieve = sieve
+        """Has been given the rows of `parts`, unless it has become None."""
         self.mirror = mirror
         """Gives the columns and the folder."""
         self.parts: tuple[Part, ...] = ()
@@ -48,22 +58,29 @@ class Intake:
         self.rows_read = 0
         self.versioned = False
         self._warnings, self._on_part = warnings, on_part
+        self._is_long = self._announced = False
 
     @property
     def rows(self) -> str:
         return self.mirror.scan(self.parts)
 
     def take(self, events: Iterator[Event], meter: Callable[[pa.RecordBatch], object], numbered: bool) -> None:
-        writer = PartWriter(self.mirror.folder, self._announce)
         with contextlib.ExitStack() as stack:
             stack.callback(getattr(events, "close", lambda: None))
+            remaining = iter(events)
+            while reshape := self._take_until_reshaped(remaining, meter, numbered):
+                self._withdraw()
+                self.mirror, self.rows_read = self.mirror.noting(columns=reshape.columns), 0
+
+    def _take_until_reshaped(
+        self, events: Iterator[Event], meter: Callable[[pa.RecordBatch], object], numbered: bool
+    ) -> Reshape | None:
+        writer, self._is_long = PartWriter(self.mirror.folder, self._announce), True
+        with in_background(waiting=1) as start:
             for event in events:
                 if isinstance(event, Reshape):
-                    if self._on_part and writer.parts:
-                        self._on_part(None)
-                    self.mirror = Mirror(self.mirror.folder, replace(self.mirror.manifest, columns=event.columns))
-                    writer, self.rows_read = PartWriter(self.mirror.folder, self._announce), 0
-                elif isinstance(event, Gone):
+                    return event
+                if isinstance(event, Gone):
                     self.gone.append(event.rows)
                 elif isinstance(event, Position):
                     self.position = event.value
@@ -71,27 +88,32 @@ class Intake:
                     self._warnings += [] if event.message in self._warnings else [event.message]
                 else:
                     meter(event)
-                    writer.add(self._stored(event, numbered))
+                    start(functools.partial(writer.add, self._stored(event, numbered)))
                     self.rows_read += event.num_rows
-        announced = len(writer.parts)
+        self._is_long = bool(writer.parts)
         self.parts = writer.finish()
-        for part in self.parts[announced:] if announced else ():
-            self._announce(part)
+        return None
 
     def keep_latest(self, cursor: Cursor) -> None:
         """Of rows that were taken `numbered`, drops those whose key came again later."""
         rows = scan(self.mirror.folder, self.parts, self.mirror.types | {"arrival": "BIGINT"})
         if cursor.count(f"(SELECT DISTINCT {self.mirror.keys} FROM {rows})") < rows_in(self.parts):
-            if self._on_part:
-                self._on_part(None)
+            self._withdraw()
             latest = f"SELECT max(arrival) FROM {rows} GROUP BY {self.mirror.keys}"
             query = f"SELECT * EXCLUDE (arrival) FROM {rows} WHERE arrival IN ({latest})"
             self.parts = write_parts(self.mirror.folder, cursor.batches(query, widest(self.parts)))
 
-    def _announce(self, part: Part) -> None:
-        if self._on_part:
-            manifest = replace(self.mirror.manifest, base=(part,), changes=(), epoch=uuid.uuid4().hex)
-            self._on_part(Mirror(self.mirror.folder, manifest))
+    def _announce(self, part: Part, rows: pa.RecordBatch) -> None:
+        if self._on_part and self._is_long:
+            self._announced = True
+            self._on_part(self.mirror.noting(base=(part,), changes=(), epoch=uuid.uuid4().hex))
+        if self.sieve:
+            self.sieve.add(rows.select(list(self.mirror.types)))
+
+    def _withdraw(self) -> None:
+        self.sieve = None
+        if self._on_part and self._announced:
+            self._on_part(None)
 
     def _stored(self, batch: pa.RecordBatch, numbered: bool) -> pa.RecordBatch:
         columns = self.mirror.manifest.columns

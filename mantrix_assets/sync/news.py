@@ -53,7 +53,7 @@ def _reads_other_rows(bench: Workbench, reader: Reader, mirror: Mirror) -> bool:
             if isinstance(event, Reshape) and event.columns != mirror.manifest.columns:
                 return True
             if isinstance(event, pa.RecordBatch) and event.num_rows:
-                intake = Intake(Mirror(bench.scratch, mirror.manifest), [], None)
+                intake = Intake(Mirror(bench.scratch, mirror.manifest), [])
                 intake.take(iter([event]), lambda batch: None, numbered=False)
                 if cursor.count(mirror.differing(intake.rows, widest(intake.parts))):
                     return True

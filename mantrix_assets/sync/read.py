@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any
 
 import pyarrow as pa
 
@@ -13,7 +12,8 @@ from mantrix_assets.connectors.source import VERSION, AuditedReader, Event, Posi
 from mantrix_assets.errors import MantrixError
 from mantrix_assets.project.pipeline import Pipeline
 from mantrix_assets.staging.mirror import Mirror
-from mantrix_assets.staging.parts import rows_in, scan, widest, write_parts
+from mantrix_assets.staging.parts import read_parts, rows_in, scan, widest, write_parts
+from mantrix_assets.staging.sieve import Sieve
 from mantrix_assets.staging.state import Manifest
 from mantrix_assets.staging.store import DamagedError
 from mantrix_assets.sync import streams
@@ -85,10 +85,14 @@ class StreamRead:
         return Mirror(mirror.folder, manifest)
 
     def _take(
-        self, mirror: Mirror, events: Iterator[Event], on_part: Callable[[Mirror | None], None] | None = None
+        self,
+        mirror: Mirror,
+        events: Iterator[Event],
+        on_part: Callable[[Mirror | None], None] | None = None,
+        sieve: Sieve | None = None,
     ) -> Intake:
         repeats = self._layout.repeats and bool(self._layout.key)
-        intake = Intake(mirror, self._result.warnings, on_part)
+        intake = Intake(mirror, self._result.warnings, on_part, sieve)
         intake.take(events, self._bench.meter(self._subject, "reading"), numbered=repeats)
         self._result.rows_read += intake.rows_read
         if repeats:
@@ -124,7 +128,7 @@ class StreamRead:
             updated = self._read_changes(mirror)
         if updated and audited and checksum:
             updated = updated if checksum == updated.manifest.checksum else self._repair(updated, audited)
-            return updated and _noting(updated, audited_at=self._started)
+            return updated and updated.noting(audited_at=self._started)
         return updated
 
     def _read_changes(self, mirror: Mirror) -> Mirror | None:
@@ -133,7 +137,7 @@ class StreamRead:
             return None
         intake = self._take(mirror, self._reader.read(position))
         merged = self._merge(mirror, intake)
-        return merged and _noting(merged, position=intake.position or position)
+        return merged and merged.noting(position=intake.position or position)
 
     def _merge(self, mirror: Mirror, intake: Intake, dropped: str | None = None) -> Mirror | None:
         if intake.mirror.manifest.columns != mirror.manifest.columns:
@@ -182,36 +186,36 @@ class StreamRead:
     def _read_in_full(self, on_part: Callable[[Mirror | None], None] | None) -> Mirror:
         """Stores only the changes, if they are few."""
         empty = self._stream.empty_mirror(self._slot.folder)
-        intake = self._take(empty, self._reader.read(), None if self._previous else on_part)
-        result, old = self._result, self._previous
+        result, old, scratch = self._result, self._previous, self._bench.scratch
+        sieve = old.sieve(scratch) if old and old.manifest.key and _form(old) == _form(empty) else None
+        intake = self._take(empty, self._reader.read(), None if old else on_part, sieve)
         result.mode, result.changed, result.deleted, result.repaired = "full", rows_in(intake.parts), 0, 0
-        new = mirror = _noting(intake.mirror, keeps_deleted=self._keeps_deleted).holding(
+        new = mirror = intake.mirror.noting(keeps_deleted=self._keeps_deleted).holding(
             self._cursor, intake.parts, intake.versioned
         )
         if old and self._keeps_deleted and old.manifest.location != self._location and not self._force:
             check_same_source(self._cursor, new, old)
-        if old and (old.manifest.columns, old.manifest.key) != (new.manifest.columns, new.manifest.key):
+        if old and _form(old) != _form(new):
             result.warnings.append(_drift(old.manifest, new.manifest))
             mirror = with_history(self._cursor, new, old, self._force) if self._keeps_deleted else new
         elif old and _contents(old.manifest) == _contents(new.manifest):
-            mirror, result.changed = _noting(old, keeps_deleted=self._keeps_deleted), 0
+            mirror, result.changed = old.noting(keeps_deleted=self._keeps_deleted), 0
         elif old and old.manifest.key:
-            old = _noting(old, keeps_deleted=self._keeps_deleted)
-            changed, result.changed, _ = old.changed(
-                self._cursor, old.differing(new.rows, new.row_bytes), None, new.row_bytes
-            )
-            if changed.manifest.rows > new.manifest.rows:
-                gone = f"(FROM {changed.rows} ANTI JOIN {new.rows} USING ({old.keys}))"
-                changed, _, result.deleted = changed.changed(self._cursor, None, gone, new.row_bytes)
+            old = old.noting(keeps_deleted=self._keeps_deleted)
+            if intake.sieve:
+                rest = intake.sieve.finish()
+            else:
+                rest = old.sieve(scratch).finish(read_parts(new.folder, intake.parts, list(new.types)))
+            changed, result.changed, result.deleted = old.changed_to(self._cursor, new, rest)
             if self._keeps_deleted or result.changed + result.deleted <= max(new.manifest.rows / 4, 1000):
                 mirror = changed
         times = {"read_in_full_at": self._started, "audited_at": self._started}
         history = (old and old.manifest.history) or new.manifest.epoch
-        return _noting(mirror, position=intake.position, history=history if self._keeps_deleted else "", **times)
+        return mirror.noting(position=intake.position, history=history if self._keeps_deleted else "", **times)
 
 
-def _noting(mirror: Mirror, **facts: Any) -> Mirror:
-    return Mirror(mirror.folder, replace(mirror.manifest, **facts))
+def _form(mirror: Mirror) -> tuple[object, ...]:
+    return mirror.manifest.columns, mirror.manifest.key
 
 
 def _contents(manifest: Manifest) -> list[str]:

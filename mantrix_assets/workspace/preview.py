@@ -125,7 +125,7 @@ class _Preview:
         ):
             opened = streams.open_stream(snapshot, pipeline, request, warnings)
             repeats = opened.reader.layout.repeats and bool(opened.reader.layout.key)
-            intake = Intake(opened.empty_mirror(bench.scratch), warnings, None)
+            intake = Intake(opened.empty_mirror(bench.scratch), warnings)
             intake.take(opened.reader.read(), bench.meter(stream, "reading"), numbered=repeats)
             if repeats:
                 intake.keep_latest(cursor)

@@ -63,3 +63,32 @@ def test_wide_rows_are_compared_exactly_in_little_memory(shop, app, warehouse, m
     assert written(shop.run()) == {"t": (0, 2, 0)}
     warehouse.run("update t set body = overlay(body placing '!' from 50000) where id = 3")
     assert written(shop.run()) == {"t": (0, 1, 0)}
+
+
+def test_a_full_read_sees_a_row_go_back_to_what_it_first_was(orders, shop, app):
+    orders.declare({"sync": "full_table", "cursor": None})
+    shop.run()
+    app.run("create table spare as select * from orders where id = 2")
+    app.run("update orders set amount = -1 where id = 1; delete from orders where id = 2")
+    assert written(shop.run())["orders"] == (0, 1, 0)
+    app.run("update orders set amount = 1 where id = 1; insert into orders table spare")
+    result = shop.run()
+    assert (result.streams[0].changed, written(result)["orders"]) == (2, (0, 1, 0))
+    orders.assert_delivered()
+
+
+def test_full_reads_of_many_parts_deliver_just_the_changes_through_compactions(orders, shop, app, monkeypatch):
+    for module in ("staging.parts", "staging.session", "connectors.postgres.reading"):
+        monkeypatch.setattr(f"mantrix_assets.{module}.BATCH_BYTES", 2**13)
+    orders.add(201, 3000)
+    orders.declare({"sync": "full_table", "cursor": None}, orders={"deletes": "delete"})
+    shop.run()
+    for turn in range(1, 7):
+        app.run(f"update orders set amount = amount + 1 where id % 30 = {turn}; delete from orders where id = {turn}0")
+        orders.add(3000 + turn * 30, 3000 + turn * 30)
+        result = shop.run()
+        stream, changed = result.streams[0], app.rows(f"select count(*) from orders where id % 30 = {turn}")[0][0]
+        assert (stream.changed, stream.deleted, stream.rows) == (changed + 1, 1, 3000)
+        assert written(result)["orders"] == (1, changed, 1)
+        assert not any(model.compared_in_full for model in result.models)
+        orders.assert_delivered()
