@@ -42,8 +42,10 @@ def main() -> None:
 def open_project() -> "Project":
     from dotenv import load_dotenv
 
+    from mantrix_assets.memory import spare_the_collector
     from mantrix_assets.project.project import Project
 
+    spare_the_collector()
     try:
         load_dotenv(Path(".env"), encoding="utf-8-sig")
     except ValueError:

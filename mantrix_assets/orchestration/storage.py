@@ -35,8 +35,9 @@ class _EventLog(SqliteEventLogStorage):
     def __init__(self, base_dir: str) -> None:
         self._shard = ""
         self._engine = sqlalchemy.create_engine("sqlite://", creator=self._open, poolclass=sqlalchemy.NullPool)
-        self._held: dict[str, sqlite3.Connection] = {}
+        self._held: dict[str, sqlalchemy.Connection] = {}
         self._tables: set[str] = set()
+        self._columns: set[str] = set()
         super().__init__(base_dir)
 
     def dispose(self) -> None:
@@ -49,15 +50,22 @@ class _EventLog(SqliteEventLogStorage):
             self._tables.add(table_name)
         return table_name in self._tables
 
+    def _has_asset_key_col_on_connection(self, conn: sqlalchemy.Connection, column_name: str) -> bool:
+        if column_name not in self._columns and super()._has_asset_key_col_on_connection(conn, column_name):
+            self._columns.add(column_name)
+        return column_name in self._columns
+
     @contextlib.contextmanager
     def _connect(self, shard: str) -> Iterator[sqlalchemy.Connection]:
         with self._db_lock:
             self._shard = shard
             if shard not in self._initialized_dbs:
+                # After a wipe, the file is another.
+                self._close_held()
                 self._initdb(self._engine)
                 self._initialized_dbs.add(shard)
-            self._hold()
-            with self._engine.begin() as connection:
+            connection = self._hold()
+            with connection.begin():
                 yield connection
 
     def _open(self) -> sqlite3.Connection:
@@ -67,17 +75,20 @@ class _EventLog(SqliteEventLogStorage):
         connection.execute("PRAGMA synchronous = NORMAL")
         return connection
 
-    def _hold(self) -> None:
-        """An idle connection puts the folding off. Not for long, since that is what wakes the UI's live log."""
+    def _hold(self) -> sqlalchemy.Connection:
+        """An open connection puts the folding off. Not for long, since that is what wakes the UI's live log."""
         if not self._held:
             timer = threading.Timer(_BURST_SECONDS, self._release)
             timer.daemon = True
             timer.start()
         if self._shard not in self._held:
-            self._held[self._shard] = self._open()
-            self._held[self._shard].execute("PRAGMA schema_version").fetchall()
+            self._held[self._shard] = self._engine.connect()
+        return self._held[self._shard]
 
     def _release(self) -> None:
         with self._db_lock:
-            while self._held:
-                self._held.popitem()[1].close()
+            self._close_held()
+
+    def _close_held(self) -> None:
+        while self._held:
+            self._held.popitem()[1].close()

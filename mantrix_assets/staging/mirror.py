@@ -14,7 +14,7 @@ from mantrix_assets.connectors.source import BATCH_BYTES
 from mantrix_assets.staging.difference import differing
 from mantrix_assets.staging.parts import rows_in, scan, widest, write_parts
 from mantrix_assets.staging.session import Cursor
-from mantrix_assets.staging.sieve import Rest, Sieve
+from mantrix_assets.staging.sieve import Sieve, Sifted
 from mantrix_assets.staging.state import Manifest, Part
 
 _MOST_CHANGE_PARTS = 8
@@ -51,7 +51,7 @@ class Mirror:
     @property
     def rows(self) -> str:
         base = self.scan(self.manifest.base)
-        if not self.manifest.changes:
+        if not self._is_overlaid:
             return base
         untouched = f"SELECT * FROM {base} ANTI JOIN {self._change_log} USING ({self.keys})"
         return f"({untouched} UNION ALL {self.changed_since(-1)})"
@@ -78,15 +78,23 @@ class Mirror:
         """To pass a full read through, for `changed_to`."""
         return Sieve(self.folder, self.manifest.base, self.keys.split(", "), list(self.types), scratch)
 
-    def changed_to(self, cursor: Cursor, new: "Mirror", rest: Rest) -> tuple["Mirror", int, int]:
+    def changed_to(self, cursor: Cursor, new: "Mirror", sifted: Sifted) -> tuple["Mirror", int, int]:
         """As `changed`, given a full read with the same columns and what the sieve left of it."""
-        unsure, held = rest.new, self.noting(base=rest.old)
-        if self.manifest.changes:
-            # A row that has gone back to what the base holds has cancelled out, though it is a change.
+        changed, unsure, held = sifted.changed, sifted.new, self.noting(base=sifted.old)
+        if not self._is_overlaid:
+            held = held.noting(changes=())
+        else:
+            # The sieve knows only the base. A row that has gone back to what that holds is a change too.
+            changed, unsure = (), unsure + changed
             keys = f"(SELECT {self.keys} FROM {self._change_log} ANTI JOIN {self.scan(unsure)} USING ({self.keys}))"
             unsure += self._write(cursor, f"FROM {new.rows} SEMI JOIN {keys} USING ({self.keys})", new.row_bytes)
-        rows = held.differing(self.scan(unsure), new.row_bytes) if unsure else None
         gone = f"(FROM {held.rows} ANTI JOIN {self.scan(unsure)} USING ({self.keys}))" if held.manifest.parts else None
+        if unsure and held.manifest.parts:
+            rows: str | None = (
+                f"(FROM {self.scan(changed)} UNION ALL {held.differing(self.scan(unsure), new.row_bytes)})"
+            )
+        else:
+            rows = self.scan(changed + unsure) if changed or unsure else None
         return self.changed(cursor, rows, gone, new.row_bytes, None if self.manifest.keeps_deleted else new.manifest)
 
     def changed(
@@ -111,11 +119,15 @@ class Mirror:
         if not added and not removed:
             return self, 0, 0
         # Compacting first leaves this change readable by the models that are up to date.
-        mirror = self._compacted(cursor, outcome)
+        mirror = self._compacted(cursor) if outcome is None else self._rebased(cursor, outcome)
         mirror = mirror.noting(changes=mirror.manifest.changes + added + removed, sequence=manifest.sequence + 1)
         mirror = mirror.noting(removal_sequence=manifest.sequence + 1) if removed else mirror
         mirror = mirror.noting(rows=outcome.rows, checksum=outcome.checksum) if outcome else mirror._counted(cursor)
         return mirror, rows_in(added), 0 if manifest.keeps_deleted else rows_in(removed)
+
+    @property
+    def _is_overlaid(self) -> bool:
+        return bool(self.manifest.changes) and not self.manifest.base_is_current
 
     @property
     def _change_log(self) -> str:
@@ -128,17 +140,26 @@ class Mirror:
         newest = f"(SELECT {self.keys}, max(sequence) AS sequence FROM {recent} GROUP BY ALL)"
         return f"(SELECT * FROM {recent} SEMI JOIN {newest} USING ({self.keys}, sequence))"
 
-    def _compacted(self, cursor: Cursor, outcome: Manifest | None) -> "Mirror":
+    def _rebased(self, cursor: Cursor, outcome: Manifest) -> "Mirror":
+        """Takes the new base where that costs little to store, or where much has changed since the old one."""
         manifest = self.manifest
-        # A base that is at hand costs nothing, and a row that has changed since the last never cancels in the sieve.
-        if rows_in(manifest.changes) > manifest.rows / (16 if outcome else 4):
-            base = outcome.base if outcome else self._write(cursor, f"FROM {self.rows}")
-            return self.noting(base=base, changes=(), base_sequence=manifest.sequence)
+        if rows_in(manifest.changes) > manifest.rows / (4 if len(outcome.base) == 1 else 16):
+            return self.noting(base=outcome.base, changes=(), base_sequence=manifest.sequence, base_is_current=True)
+        mirror = self._compacted(cursor)
+        return mirror.noting(base=outcome.base, base_is_current=True) if len(outcome.base) == 1 else mirror
+
+    def _compacted(self, cursor: Cursor) -> "Mirror":
+        """Ready for another change."""
+        manifest = self.manifest
+        if rows_in(manifest.changes) > manifest.rows / 4:
+            base = self._write(cursor, f"FROM {self.rows}")
+            return self.noting(base=base, changes=(), base_sequence=manifest.sequence, base_is_current=False)
         small = tuple(part for part in manifest.changes if part.bytes < BATCH_BYTES / 2)
-        if len(small) < _MOST_CHANGE_PARTS:
-            return self
-        merged = self._write(cursor, f"FROM {self.noting(changes=small)._latest(-1)}")
-        return self.noting(changes=tuple(each for each in manifest.changes if each not in small) + merged)
+        changes = manifest.changes
+        if len(small) >= _MOST_CHANGE_PARTS:
+            merged = self._write(cursor, f"FROM {self.noting(changes=small)._latest(-1)}")
+            changes = tuple(each for each in changes if each not in small) + merged
+        return self.noting(changes=changes, base_is_current=False)
 
     def _counted(self, cursor: Cursor) -> "Mirror":
         rows, *checksum = cursor.row(f"SELECT count(*), count(version), coalesce(sum(version), 0) FROM {self.rows}")

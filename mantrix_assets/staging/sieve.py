@@ -1,8 +1,8 @@
-"""Cancels the rows that two versions of a table have in common, so that only the rest need be joined.
+"""Pairs up the rows of two versions of a table as they stream by, so that only the rest need be joined.
 
 A table comes back in about the same order each time, so a batch of new rows has its counterparts in one or two
 of the old parts. That makes the work linear and the memory flat, where a join of whole tables would spill.
-Order only decides how much cancels: a pair is dropped only if every value is equal, bit for bit.
+Order only decides how many rows find their pair. Keys and values are compared exactly.
 """
 
 import functools
@@ -27,11 +27,14 @@ _ENOUGH_LANDMARKS = 4
 
 
 @dataclass(frozen=True)
-class Rest:
-    """The rows that did not cancel. The parts are named by their whole paths, so any folder scans them."""
+class Sifted:
+    """All but the pairs of equal rows. The parts are named by their whole paths, so any folder scans them."""
 
     new: tuple[Part, ...]
+    """Rows that found no pair, though `old` may yet hold their key."""
     old: tuple[Part, ...]
+    changed: tuple[Part, ...] = ()
+    """The new row of each pair that differs."""
 
 
 @dataclass
@@ -48,24 +51,25 @@ class Sieve:
         self, folder: Path, old: Sequence[Part], key: Sequence[str], compared: Sequence[str], scratch: Path
     ) -> None:
         self._folder, self._old, self._key, self._compared = folder, old, list(key), list(compared)
-        self._new_rest, self._old_rest = PartWriter(scratch), PartWriter(scratch)
+        self._new_rest, self._old_rest, self._changed = (PartWriter(scratch) for _ in range(3))
         self._open: dict[int, _OpenPart] = {}
         self._spent: set[int] = set()
 
     def add(self, batch: pa.RecordBatch) -> None:
         keys, is_left = self._keys(batch), np.ones(len(batch), bool)
         for number in self._near(keys):
-            self._cancel(batch, keys, is_left, self._opened(number))
+            self._pair(batch, keys, is_left, self._opened(number))
         self._new_rest.add(batch if is_left.all() else batch.filter(is_left))
 
-    def finish(self, batches: Iterable[pa.RecordBatch] = ()) -> Rest:
+    def finish(self, batches: Iterable[pa.RecordBatch] = ()) -> Sifted:
         for batch in batches:
             self.add(batch)
         for number in list(self._open):
             self._close(number)
         whole = [part for number, part in enumerate(self._old) if number not in self._spent]
-        new, old = (_located(each.folder, each.finish()) for each in (self._new_rest, self._old_rest))
-        return Rest(new, old + _located(self._folder, whole))
+        writers = self._new_rest, self._old_rest, self._changed
+        new, old, changed = (_located(each.folder, each.finish()) for each in writers)
+        return Sifted(new, old + _located(self._folder, whole), changed)
 
     def _near(self, keys: pa.Array) -> list[int]:
         """The parts that are likely to hold these keys, the ones that are open first."""
@@ -103,7 +107,7 @@ class Sieve:
             self._spent.add(number)
             self._old_rest.add(part.rows.filter(part.is_left))
 
-    def _cancel(self, batch: pa.RecordBatch, keys: pa.Array, is_left: NDArray[np.bool_], part: _OpenPart) -> None:
+    def _pair(self, batch: pa.RecordBatch, keys: pa.Array, is_left: NDArray[np.bool_], part: _OpenPart) -> None:
         # Arrow would compare unlike types in a common one, which may hold neither exactly.
         if any(batch[name].type != part.rows[name].type for name in self._compared):
             return
@@ -112,11 +116,13 @@ class Sieve:
             return
         span = slice(found[0].as_py(), found[-1].as_py() + 1)
         places, new = places[span], batch[span]
-        same = places.is_valid()
-        for name in self._compared:
-            same = pc.and_(same, _identical(new[name], part.rows[name].take(places)))
-        is_left[span] &= ~same.to_numpy(zero_copy_only=False)
-        part.is_left[places.filter(same).to_numpy()] = False
+        old = part.rows.take(places)
+        identical = {name: _identical(new[name], old[name]) for name in self._compared}
+        # Different keys of several columns can join to the same bytes.
+        paired = functools.reduce(pc.and_, map(identical.pop, self._key), places.is_valid())
+        self._changed.add(new.filter(pc.and_not(paired, functools.reduce(pc.and_, identical.values(), paired))))
+        is_left[span] &= ~paired.to_numpy(zero_copy_only=False)
+        part.is_left[places.filter(paired).to_numpy()] = False
 
     def _keys(self, batch: pa.RecordBatch) -> pa.Array:
         keys = [_bytes(batch[name]) for name in self._key]
@@ -134,8 +140,10 @@ def _bytes(values: pa.Array) -> pa.Array:
 def _identical(new: pa.Array, old: pa.Array) -> pa.Array:
     if pa.types.is_floating(new.type):
         # As numbers, zero equals minus zero, and NaN nothing.
-        new, old = (each.view(pa.type_for_alias(f"int{each.type.bit_width}")) for each in (new, old))
-    equal = pc.equal(new, old)
+        bits = (each.view(pa.type_for_alias(f"int{each.type.bit_width}")) for each in (new, old))
+        equal = pc.or_(pc.equal(*bits), pc.and_(pc.is_nan(new), pc.is_nan(old)))
+    else:
+        equal = pc.equal(new, old)
     return pc.coalesce(equal, pc.and_(new.is_null(), old.is_null())) if equal.null_count else equal
 
 

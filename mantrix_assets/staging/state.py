@@ -31,6 +31,8 @@ class Manifest:
     sequence: int = 0
     base_sequence: int = 0
     """Changes up to this one have been merged into the base."""
+    base_is_current: bool = False
+    """The base holds every change already. The change parts only tell the models which rows to deliver."""
     removal_sequence: int = 0
     """The last change that removed rows."""
     rows: int = 0

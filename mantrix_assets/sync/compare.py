@@ -15,7 +15,7 @@ from mantrix_assets.connectors.destination import RespellingWriter, Writer
 from mantrix_assets.errors import MantrixError, TransientError
 from mantrix_assets.sql.model import OUTPUT, BoundModel
 from mantrix_assets.staging.parts import read_parts, rows_in, verify, write_parts
-from mantrix_assets.staging.sieve import Rest
+from mantrix_assets.staging.sieve import Sifted
 from mantrix_assets.staging.state import Checkpoint
 from mantrix_assets.staging.store import DamagedError, Slot
 from mantrix_assets.sync.diff import Diff, Parts
@@ -139,17 +139,12 @@ class Comparison:
         diff = self.diff
         rows = self._count() if self.row_by_row else rows_in(self._evaluate())
         table = self._read(None)
-        if self.row_by_row:
-            rest = diff.sifted(diff.batches(diff.converted(OUTPUT)), table)
-        elif diff.key:
-            rest = diff.sifted(read_parts(self._bench.scratch, self._evaluate()), table)
-        else:
-            rest = Rest(self._evaluate(), table)
         self._refuse_repeats(table)
-        changes = Changes(rows, rows_in(table), *self._changes(rest.new, rest.old))
+        sifted = diff.sifted(diff.batches(diff.converted(OUTPUT)) if self.row_by_row else self._evaluate(), table)
+        changes = Changes(rows, rows_in(table), *self._changes(sifted, table))
         changes.others = changes.table_rows + rows_in(changes.inserts) - rows
         if self._fit.plan.deletes != "keep" and changes.others:
-            changes.removals = self._removals(diff.scan(rest.old, diff.compared), diff.scan(rest.new))
+            changes.removals = self._removals(diff.scan(sifted.old, diff.compared), diff.scan(sifted.new))
             changes.others = rows_in(changes.removals)
         return changes
 
@@ -182,7 +177,7 @@ class Comparison:
             self._result.warnings.append("The table was changed by someone else, so it was compared in full.")
             return None
         self._refuse_repeats(table)
-        changes = Changes(rows, last.table_rows, *self._changes(changed, table))
+        changes = Changes(rows, last.table_rows, *self._changes(diff.sifted(changed, table), table))
         if left and self._fit.plan.deletes != "keep":
             changes.removals = self._removals(diff.among(held, gone), wanted)
         return changes
@@ -213,9 +208,9 @@ class Comparison:
         if unchanged:
             return last.output_rows, (), ()
         diff, rows = self.diff, rows_in(self._evaluate())
-        rest = diff.sifted(read_parts(self._bench.scratch, self._evaluate()), last.output, self._slot.folder)
-        added, changed = diff.changes(rest.new, rest.old)
-        left = diff.keys(diff.without(diff.scan(rest.old, diff.key), diff.scan(rest.new)))
+        sifted = diff.sifted(self._evaluate(), last.output, self._slot.folder)
+        added, changed = diff.changes(sifted)
+        left = diff.keys(diff.without(diff.scan(sifted.old, diff.key), diff.scan(sifted.new)))
         return rows, added + changed, diff.save(left) if last.output_rows + rows_in(added) > rows else ()
 
     def _output_for(self, rows: str) -> Parts:
@@ -247,14 +242,14 @@ class Comparison:
                 f"({', '.join(map(str, self._cursor.row(f'FROM {repeated}')))}). Remove all but one of them."
             )
 
-    def _changes(self, wanted: Parts, held: Parts) -> tuple[Parts, Parts]:
-        inserts, updates = self.diff.changes(wanted, held)
+    def _changes(self, sifted: Sifted, table: Parts) -> tuple[Parts, Parts]:
+        inserts, updates = self.diff.changes(sifted)
         loose = [name for name in self.diff.compared if not self.diff.all[name].conversion.canonical]
         if updates and loose:
             # Some may differ only in spelling, as a JSON document does once the server has put it in order.
             scratch = self._bench.scratch
             respelled = write_parts(scratch, self._respelled(read_parts(scratch, updates), loose))
-            updates = self.diff.changes(respelled, held)[1]
+            updates = self.diff.changes(self.diff.sifted(respelled, table))[1]
         return inserts, updates
 
     def _removals(self, held: str, wanted: str) -> Parts:

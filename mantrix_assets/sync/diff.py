@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from mantrix_assets import quoting
 from mantrix_assets.connectors.destination import Assignment, Plan
 from mantrix_assets.staging.difference import differing
-from mantrix_assets.staging.parts import PartWriter, scan, write_parts
+from mantrix_assets.staging.parts import PartWriter, read_parts, scan, write_parts
 from mantrix_assets.staging.session import Cursor
-from mantrix_assets.staging.sieve import Rest, Sieve
+from mantrix_assets.staging.sieve import Sieve, Sifted
 from mantrix_assets.staging.state import Part
 
 Parts = tuple[Part, ...]
@@ -54,15 +54,17 @@ class Diff:
     def matched(self, table: str) -> list[str]:
         return [self.all[name].conversion.match.replace("$value", f"{table}.{name}") for name in self.key]
 
-    def sifted(self, new: Iterable[pa.RecordBatch], old: Parts, folder: Path | None = None) -> Rest:
-        """Both sides, less most of the rows that they have in common."""
-        return Sieve(folder or self._scratch, old, self.key, self.compared, self._scratch).finish(new)
+    def sifted(self, new: Parts | Iterator[pa.RecordBatch], old: Parts, folder: Path | None = None) -> Sifted:
+        if isinstance(new, tuple) and not (self.key and old):
+            return Sifted(new, old)
+        batches = read_parts(self._scratch, new) if isinstance(new, tuple) else new
+        return Sieve(folder or self._scratch, old, self.key, self.compared, self._scratch).finish(batches)
 
-    def changes(self, new: Parts, old: Parts) -> tuple[Parts, Parts]:
+    def changes(self, sifted: Sifted) -> tuple[Parts, Parts]:
         """The new rows whose key is not among the old, and those that differ from the old row."""
-        if not new or not old:
-            return new, ()
-        wanted, held = self.scan(new), self.scan(old, self.compared)
+        if not sifted.new or not sifted.old:
+            return sifted.new, sifted.changed
+        wanted, held = self.scan(sifted.new), self.scan(sifted.old, self.compared)
         if not self.key:
             return self.save(self._surplus(wanted, held)), ()
         added, changed = PartWriter(self._scratch), PartWriter(self._scratch)
@@ -70,7 +72,7 @@ class Diff:
             is_new, rows = batch.column("is_new"), batch.drop_columns("is_new")
             added.add(rows.filter(is_new))
             changed.add(rows.filter(pc.invert(is_new)))
-        return added.finish(), changed.finish()
+        return added.finish(), sifted.changed + changed.finish()
 
     def differing(self, new: str, old: str, columns: Sequence[str]) -> str:
         key = {name: self.all[name].conversion.match for name in self.key}

@@ -12,7 +12,7 @@ from mantrix_assets.background import in_background
 from mantrix_assets.connectors.source import VERSION, Event, Gone, Notice, Position, Reshape
 from mantrix_assets.errors import MantrixError
 from mantrix_assets.staging.mirror import Mirror
-from mantrix_assets.staging.parts import PartWriter, rows_in, scan, widest, write_parts
+from mantrix_assets.staging.parts import PartWriter, scan, widest, write_parts
 from mantrix_assets.staging.session import Cursor
 from mantrix_assets.staging.sieve import Sieve
 from mantrix_assets.staging.state import Part
@@ -95,13 +95,14 @@ class Intake:
         return None
 
     def keep_latest(self, cursor: Cursor) -> None:
-        """Of rows that were taken `numbered`, drops those whose key came again later."""
+        """Of rows that were taken `numbered`, drops those whose key came again later. Then checks the key."""
         rows = scan(self.mirror.folder, self.parts, self.mirror.types | {"arrival": "BIGINT"})
-        if cursor.count(f"(SELECT DISTINCT {self.mirror.keys} FROM {rows})") < rows_in(self.parts):
+        if _key_fault(cursor, self.mirror, rows):
             self._withdraw()
             latest = f"SELECT max(arrival) FROM {rows} GROUP BY {self.mirror.keys}"
             query = f"SELECT * EXCLUDE (arrival) FROM {rows} WHERE arrival IN ({latest})"
             self.parts = write_parts(self.mirror.folder, cursor.batches(query, widest(self.parts)))
+            check_key(cursor, self.mirror, self.rows)
 
     def _announce(self, part: Part, rows: pa.RecordBatch) -> None:
         if self._on_part and self._is_long:
@@ -136,12 +137,16 @@ class Intake:
 
 def check_key(cursor: Cursor, mirror: Mirror, rows: str) -> None:
     """For a key that the source does not enforce."""
-    empty = " OR ".join(f"{key} IS NULL" for key in mirror.keys.split(", "))
-    if found := cursor.rows(
-        f"SELECT {empty} FROM {rows} GROUP BY {mirror.keys} HAVING count(*) > 1 OR {empty} LIMIT 1"
-    ):
-        fault = "NULL in some rows" if found[0][0] else "the same in several rows"
+    if fault := _key_fault(cursor, mirror, rows):
         raise MantrixError(
             f"its key ({', '.join(mirror.manifest.key)}) is {fault}. "
             "Set `key` to columns that identify a row, or remove it."
         )
+
+
+def _key_fault(cursor: Cursor, mirror: Mirror, rows: str) -> str | None:
+    empty = " OR ".join(f"{key} IS NULL" for key in mirror.keys.split(", "))
+    found = cursor.rows(f"SELECT {empty} FROM {rows} GROUP BY {mirror.keys} HAVING count(*) > 1 OR {empty} LIMIT 1")
+    if not found:
+        return None
+    return "NULL in some rows" if found[0][0] else "the same in several rows"

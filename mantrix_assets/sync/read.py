@@ -97,7 +97,7 @@ class StreamRead:
         self._result.rows_read += intake.rows_read
         if repeats:
             intake.keep_latest(self._cursor)
-        if self._layout.key and not self._layout.key_is_enforced:
+        elif self._layout.key and not self._layout.key_is_enforced:
             check_key(self._cursor, intake.mirror, intake.rows)
         return intake
 
@@ -203,10 +203,10 @@ class StreamRead:
         elif old and old.manifest.key:
             old = old.noting(keeps_deleted=self._keeps_deleted)
             if intake.sieve:
-                rest = intake.sieve.finish()
+                sifted = intake.sieve.finish()
             else:
-                rest = old.sieve(scratch).finish(read_parts(new.folder, intake.parts, list(new.types)))
-            changed, result.changed, result.deleted = old.changed_to(self._cursor, new, rest)
+                sifted = old.sieve(scratch).finish(read_parts(new.folder, intake.parts, list(new.types)))
+            changed, result.changed, result.deleted = old.changed_to(self._cursor, new, sifted)
             if self._keeps_deleted or result.changed + result.deleted <= max(new.manifest.rows / 4, 1000):
                 mirror = changed
         times = {"read_in_full_at": self._started, "audited_at": self._started}

@@ -1,6 +1,7 @@
 """A run: reads the streams that it needs, then delivers its models."""
 
 import contextlib
+import itertools
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,7 +20,7 @@ from mantrix_assets.sync.prepare import new_result, prepared
 from mantrix_assets.sync.query import Query, StreamKey, assemble
 from mantrix_assets.sync.read import StreamRead, Window
 from mantrix_assets.sync.results import CheckResult, ModelResult, Reporter, RunResult, StreamResult
-from mantrix_assets.sync.transactions import Transaction, record_failure, tied
+from mantrix_assets.sync.transactions import Transaction, in_turns, record_failure, tied
 from mantrix_assets.sync.workbench import Workbench, open_workbench
 
 _MOST_THREADS = 4
@@ -40,6 +41,11 @@ def run(
         return _Run(bench, target, force, window, withheld).run()
 
 
+def _depth(query: Query) -> int:
+    """A model has more statements than any that it refs."""
+    return len(query.statements)
+
+
 class _Run:
     def __init__(
         self, bench: Workbench, target: Target, force: bool, window: Window | None, withheld: Collection[str]
@@ -56,8 +62,7 @@ class _Run:
         bench = self._bench
         for model in self._target.models:
             self._assemble(model)
-        # A model has more statements than any that it refs.
-        self._queries.sort(key=lambda query: len(query.statements))
+        self._queries.sort(key=_depth)
         selected = [(self._target.pipeline.name, stream) for stream in self._target.streams]
         needed = sorted({stream for query in self._queries for stream in query.streams} - set(selected))
         pipelines = {self._target.pipeline.name, *(pipeline for pipeline, _ in needed)}
@@ -169,24 +174,16 @@ class _Run:
     def _deliver(self, queries: list[Query]) -> None:
         """One destination's models."""
         with contextlib.ExitStack() as stack:
-            deliveries = [delivery for query in queries if (delivery := self._prepare(query, stack))]
-            waiting = tied(deliveries)
-            while waiting:
-                ready = [group for group in waiting if not any(self._follows(group, other) for other in waiting)]
-                # Groups that wait for each other go one at a time.
-                ready = ready or waiting[:1]
-                waiting = [group for group in waiting if group not in ready]
-                self._bench.each(self._transact, ready, self._writers(queries[0].model))
+            deliveries, workers = list[Delivery](), self._writers(queries[0].model)
+            for _, unrelated in itertools.groupby(queries, _depth):
+                deliveries += filter(
+                    None, self._bench.each(lambda each: self._prepare(each, stack), unrelated, workers)
+                )
+            for ready in in_turns(tied(deliveries), lambda delivery: self._refs(delivery.query)):
+                self._bench.each(self._transact, ready, workers)
         for query in queries:
             if not query.model.declared.table:
                 self._is_blocked(query)
-
-    def _follows(self, group: list[Delivery], other: list[Delivery]) -> bool:
-        refs = {name for each in group for name in self._refs(each.query)}
-        parents = {name for each in group for name in each.plan.table.parents if name != each.plan.table.name}
-        return other is not group and any(
-            each.query.model.name in refs or each.plan.table.name in parents for each in other
-        )
 
     def _prepare(self, query: Query, stack: contextlib.ExitStack) -> Delivery | None:
         result, started = self._models[query.model.path], time.monotonic()

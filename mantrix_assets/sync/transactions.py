@@ -1,7 +1,7 @@
 """Delivers models whose tables are tied by foreign keys together, in one transaction."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from mantrix_assets.errors import MantrixError, TransientError, UniqueClashError, explain
 from mantrix_assets.project.declared import KEYS
@@ -33,6 +33,28 @@ def tied(deliveries: Sequence[Delivery]) -> list[list[Delivery]]:
             related, merged = [], [delivery]
         groups = [*(group for group in groups if group not in related), merged]
     return [_parents_first(group) for group in groups]
+
+
+def in_turns(groups: list[list[Delivery]], refs: Callable[[Delivery], Iterable[str]]) -> Iterator[list[list[Delivery]]]:
+    """The groups that can go at once, each after those with a model that it refs or a parent of its tables."""
+
+    def awaited(group: list[Delivery]) -> set[int]:
+        models = {name for each in group for name in refs(each)}
+        parents = {name for each in group for name in each.plan.table.parents if name != each.plan.table.name}
+        return {
+            number
+            for number, other in enumerate(groups if models or parents else ())
+            if other is not group
+            and any(each.query.model.name in models or each.plan.table.name in parents for each in other)
+        }
+
+    waiting = dict(enumerate(map(awaited, groups)))
+    while waiting:
+        # Groups that wait for each other go one at a time.
+        ready = [number for number, others in waiting.items() if others.isdisjoint(waiting)] or [min(waiting)]
+        yield [groups[number] for number in ready]
+        for number in ready:
+            del waiting[number]
 
 
 def _parents_first(group: list[Delivery]) -> list[Delivery]:

@@ -15,12 +15,12 @@ import tenacity
 from mantrix_assets.connectors.connector import Connector, connect
 from mantrix_assets.connectors.destination import Destination
 from mantrix_assets.errors import MantrixError, TransientError, explain
+from mantrix_assets.memory import tune_for_batches
 from mantrix_assets.project.declared import RAW
 from mantrix_assets.project.pipeline import Model, Pipeline
 from mantrix_assets.project.project import Project
 from mantrix_assets.staging.session import Session
 from mantrix_assets.staging.store import Slot, Store, open_store
-from mantrix_assets.sync.allocator import tune_memory
 from mantrix_assets.sync.results import Progress, Reporter
 
 Item = TypeVar("Item")
@@ -132,7 +132,7 @@ class Workbench:
 
 @contextlib.contextmanager
 def open_workbench(project: Project, report: Reporter | None = None) -> Iterator[Workbench]:
-    tune_memory()
+    tune_for_batches()
     store = open_store(project.staging)
     with store.scratch() as scratch:
         bench = Workbench(project, store, scratch, report or (lambda progress: None))

@@ -24,8 +24,8 @@ def test_a_broken_audit_is_caught(app, warehouse, oracle, monkeypatch):
 
 
 def test_a_broken_diff_is_caught(app, warehouse, oracle, monkeypatch):
-    differing = Diff.differing
-    monkeypatch.setattr(Diff, "differing", lambda self, new, old, columns: differing(self, new, old, columns[:2]))
+    changes = Diff.changes
+    monkeypatch.setattr(Diff, "changes", lambda self, sifted: (changes(self, sifted)[0], ()))
     with pytest.raises(AssertionError, match="differs from PostgreSQL's answer"):
         keep_the_promise(app, warehouse, oracle, examples=20, steps=25)
 

@@ -35,15 +35,18 @@ def rows_of(folder, parts):
 
 @settings(max_examples=150)
 @given(st.dictionaries(keys, values), st.dictionaries(keys, st.none() | values), st.integers(1, 9), st.randoms())
-def test_only_equal_rows_cancel_and_always_in_pairs(tmp_path_factory, held, edits, size, chance):
+def test_just_the_pairs_of_equal_rows_are_dropped(tmp_path_factory, held, edits, size, chance):
     folder = tmp_path_factory.mktemp("sieve")
     old = [(*key, *value) for key, value in held.items()]
     new = [(*key, *value) for key, value in (held | edits).items() if value]
     if chance.random() < 0.3:
         chance.shuffle(new)
-    rest = sift(folder, new, old, size)
-    assert not rows_of(folder, rest.new) - exactly(new) and not rows_of(folder, rest.old) - exactly(old)
-    assert exactly(new) - rows_of(folder, rest.new) == exactly(old) - rows_of(folder, rest.old)
+    sifted = sift(folder, new, old, size)
+    new_left, old_left, changed = (rows_of(folder, parts) for parts in (sifted.new, sifted.old, sifted.changed))
+    assert new_left + changed <= exactly(new) and old_left <= exactly(old)
+    replaced = exactly(row for row in old if row[:2] in {each[:2] for each in changed})
+    assert replaced.total() == changed.total() and not replaced & changed
+    assert exactly(new) - new_left - changed + replaced == exactly(old) - old_left
 
 
 OLD = [(n, "", f"row {n}", n / 7) for n in range(20_000)]
@@ -63,7 +66,15 @@ def test_little_is_left_of_a_table_that_keeps_its_order(tmp_path, new, most):
     assert rows_in(sift(tmp_path, new, OLD, 1000, key=["a"]).new) <= most
 
 
-def test_values_of_unlike_types_never_cancel(tmp_path):
+def test_values_of_unlike_types_never_pair_up(tmp_path):
     old = write_parts(tmp_path, [pa.record_batch({"id": [1], "n": [2**53 + 1]})])
-    rest = Sieve(tmp_path, old, ["id"], ["id", "n"], tmp_path).finish([pa.record_batch({"id": [1], "n": [2.0**53]})])
-    assert (rows_in(rest.new), rows_in(rest.old)) == (1, 1)
+    sifted = Sieve(tmp_path, old, ["id"], ["id", "n"], tmp_path).finish([pa.record_batch({"id": [1], "n": [2.0**53]})])
+    assert (rows_in(sifted.new), rows_in(sifted.old)) == (1, 1)
+
+
+def test_keys_that_join_to_the_same_bytes_are_no_pair(tmp_path):
+    old = write_parts(tmp_path, [pa.record_batch({"a": ["x\0"], "b": ["y"]})])
+    sifted = Sieve(tmp_path, old, ["a", "b"], ["a", "b"], tmp_path).finish(
+        [pa.record_batch({"a": ["x"], "b": ["\0y"]})]
+    )
+    assert (rows_in(sifted.new), rows_in(sifted.old), sifted.changed) == (1, 1, ())

@@ -20,10 +20,10 @@ from mantrix_assets.connectors.mongodb.elements import (
     Buffer,
     Elements,
     Kind,
-    Numbers,
     groups,
     scatter,
 )
+from mantrix_assets.connectors.octets import Numbers
 
 UTC_TIMESTAMP = pa.timestamp("us", "UTC")
 DECIMAL_BIAS = 6176

@@ -10,14 +10,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, TypeAlias
+from typing import Any
 
 import bson
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-Numbers: TypeAlias = NDArray[Any]
+from mantrix_assets.connectors.octets import Numbers, Octets
 
 CODEC: "bson.CodecOptions[dict[str, Any]]" = bson.CodecOptions(datetime_conversion=bson.DatetimeConversion.DATETIME_MS)
 
@@ -103,17 +102,12 @@ class Elements:
         return Elements(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
-class Buffer:
+class Buffer(Octets):
     """BSON documents, laid end to end unless `use_array` says otherwise."""
 
     def __init__(self, raw: bytes) -> None:
+        super().__init__(b"".join((raw, bytes(8))))
         self._size = len(raw)
-        # The padding lets a word be read at any offset.
-        self.data = b"".join((raw, bytes(8)))
-
-    @property
-    def octets(self) -> Numbers:
-        return np.frombuffer(self.data, np.uint8)
 
     @functools.cached_property
     def documents(self) -> Numbers:
@@ -135,19 +129,6 @@ class Buffer:
 
     def decoded(self) -> list[dict[str, Any]]:
         return [bson.decode(self.data[at : at + _INT32(self.data, at)[0]], CODEC) for at in self.documents]
-
-    def numbers(self, dtype: str, offsets: Numbers) -> Numbers:
-        count = len(self.data) - np.dtype(dtype).itemsize + 1
-        found: Numbers = np.ndarray(count, dtype, self.data, strides=(1,))[offsets]
-        return found
-
-    def slices(self, start: Numbers, end: Numbers) -> pa.Array:
-        # The wanted ranges are every other value of an array that also holds the gaps between them.
-        bounds = np.zeros(2 * len(start) + 2, np.int32)
-        bounds[1:-1:2], bounds[2:-1:2], bounds[-1] = start, end, self._size
-        buffers = [None, pa.py_buffer(bounds), pa.py_buffer(self.data)]
-        with_gaps = pa.Array.from_buffers(pa.binary(), len(bounds) - 1, buffers)
-        return with_gaps.take(np.arange(1, len(bounds) - 1, 2))
 
     def names(self, elements: Elements) -> pa.Array:
         return self.slices(elements.at + 1, elements.start - 1)

@@ -17,7 +17,8 @@ from bson.errors import BSONError
 from bson.raw_bson import RawBSONDocument
 
 from mantrix_assets.connectors.mongodb.decoding import DECIMAL_BIAS
-from mantrix_assets.connectors.mongodb.elements import BSON_KIND, CODEC, Kind, Numbers, groups, scatter
+from mantrix_assets.connectors.mongodb.elements import BSON_KIND, CODEC, Kind, groups, scatter
+from mantrix_assets.connectors.octets import Numbers
 from mantrix_assets.errors import MantrixError
 
 # Stands for a type wrapper's tab while the text is parsed. No field name in anyone's data can equal it.

@@ -8,7 +8,8 @@ from bson import json_util
 
 from mantrix_assets.connectors.mongodb.columns import stored_type
 from mantrix_assets.connectors.mongodb.decoding import as_json, decode
-from mantrix_assets.connectors.mongodb.elements import Buffer, Elements, Kind, Numbers, scatter
+from mantrix_assets.connectors.mongodb.elements import Buffer, Elements, Kind, scatter
+from mantrix_assets.connectors.octets import Numbers
 from mantrix_assets.errors import MantrixError
 
 # An empty cell takes room in a batch though it takes none in a document.

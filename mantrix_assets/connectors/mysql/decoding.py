@@ -8,30 +8,34 @@ import calendar
 import functools
 from datetime import date
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pymysql.constants import FIELD_TYPE, FLAG
 
 from mantrix_assets.connectors.mysql.packets import Chunk, WireColumn
+from mantrix_assets.connectors.octets import Numbers, Octets
 
 NO_DAY = -719_528
 """Stands for a date that does not exist, such as 2019-07-00. It is 0000-01-01, before any that does."""
 DAY = 86_400_000_000
 
 _NUMBERS = {
-    FIELD_TYPE.TINY: (pa.int8(), pa.uint8()),
-    FIELD_TYPE.SHORT: (pa.int16(), pa.uint16()),
-    FIELD_TYPE.YEAR: (pa.int16(), pa.uint16()),
-    FIELD_TYPE.INT24: (pa.int32(), pa.uint32()),
-    FIELD_TYPE.LONG: (pa.int32(), pa.uint32()),
-    FIELD_TYPE.LONGLONG: (pa.int64(), pa.uint64()),
-    FIELD_TYPE.FLOAT: (pa.float32(), pa.float32()),
-    FIELD_TYPE.DOUBLE: (pa.float64(), pa.float64()),
+    FIELD_TYPE.TINY: ("i1", "u1"),
+    FIELD_TYPE.SHORT: ("<i2", "<u2"),
+    FIELD_TYPE.YEAR: ("<i2", "<u2"),
+    FIELD_TYPE.INT24: ("<i4", "<u4"),
+    FIELD_TYPE.LONG: ("<i4", "<u4"),
+    FIELD_TYPE.LONGLONG: ("<i8", "<u8"),
+    FIELD_TYPE.FLOAT: ("<f4", "<f4"),
+    FIELD_TYPE.DOUBLE: ("<f8", "<f8"),
 }
 _BITMAP = 5
 _LONG = 251
 """From here on, the first byte of a length says how many bytes hold it."""
+_LENGTH_BYTES = np.array([0] * (_LONG + 1) + [2, 3, 8])
+_LENGTH_MASKS = np.array([0] * (_LONG + 1) + [0xFFFF, 0xFFFFFF, -1])
 _LEAP = 32 << 8
+_NEVER = -(2**40)
 
 
 def decode(chunk: Chunk) -> list[pa.Array]:
@@ -40,103 +44,71 @@ def decode(chunk: Chunk) -> list[pa.Array]:
     return [rows.column(number, column) for number, column in enumerate(chunk.columns)]
 
 
-class _Rows:
+class _Rows(Octets):
     def __init__(self, chunk: Chunk) -> None:
-        self._count, self._data = len(chunk.starts), pa.py_buffer(chunk.data)
-        self._bytes = pa.Array.from_buffers(pa.uint8(), len(chunk.data), [None, self._data])
-        self._starts = pa.Array.from_buffers(pa.int64(), self._count, [None, pa.py_buffer(chunk.starts)])
-        self._evens = pa.arange(0, 2 * self._count, 2)
-        self._at = pc.add(self._starts, _n(_BITMAP + (len(chunk.columns) + 9) // 8))
+        super().__init__(chunk.data)
+        self._starts = np.frombuffer(chunk.starts, np.int64)
+        self._at = self._starts + (_BITMAP + (len(chunk.columns) + 9) // 8)
 
     def column(self, number: int, column: WireColumn) -> pa.Array:
         byte, bit = divmod(number + 2, 8)
         if number == 0 or bit == 0:
-            self._nulls = self._byte(pc.add(self._starts, _n(_BITMAP + byte)))
-        present = pc.equal(pc.bit_wise_and(self._nulls, _n(1 << bit)), _n(0))
-        has_nulls = present.false_count > 0
+            self._nulls = self.octets.take(self._starts + (_BITMAP + byte))
+        present = self._nulls & (1 << bit) == 0
         if column.type in _NUMBERS:
-            type = _NUMBERS[column.type][bool(column.flags & FLAG.UNSIGNED)]
-            values, size = self._fixed(self._at, type), _n(type.byte_width)
+            values = pa.array(self.numbers(_NUMBERS[column.type][bool(column.flags & FLAG.UNSIGNED)], self._at))
+            size = values.type.byte_width
         else:
-            length = self._byte(self._at)
-            values, size = self._variable(column, pc.if_else(present, length, _n(0)) if has_nulls else length)
-        self._at = pc.add(self._at, pc.if_else(present, size, _n(0)) if has_nulls else size)
-        if not has_nulls:
+            values, size = self._variable(column, self.octets.take(self._at).astype(np.int64) * present)
+        self._at = self._at + size * present
+        if present.all():
             return values
-        return pa.Array.from_buffers(values.type, self._count, [present.buffers()[1], *values.buffers()[1:]])
+        validity = pa.py_buffer(np.packbits(present, bitorder="little"))
+        return pa.Array.from_buffers(values.type, len(values), [validity, *values.buffers()[1:]])
 
-    def _variable(self, column: WireColumn, length: pa.Array) -> tuple[pa.Array, pa.Array]:
-        start, size = pc.add(self._at, _n(1)), pc.add(length, _n(1))
+    def _variable(self, column: WireColumn, length: Numbers) -> tuple[pa.Array, Numbers]:
+        start = self._at + 1
         if column.type == FIELD_TYPE.DATE:
-            return _days(self._word(start, length, 4)).cast(pa.int32()).view(pa.date32()), size
+            return pa.array(_days(self._word(start, length, 4)).astype(np.int32)).view(pa.date32()), length + 1
         if column.type in (FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP):
-            day = pc.multiply(_days(self._word(start, length, 4)), _n(DAY))
-            return pc.add(day, self._time_of_day(start, length, 4)).view(pa.timestamp("us")), size
+            moment = _days(self._word(start, length, 4)) * DAY + self._time_of_day(start, length, 4)
+            return pa.array(moment).view(pa.timestamp("us")), length + 1
         if column.type == FIELD_TYPE.TIME:
             word = self._word(start, length, 4)
-            span = pc.add(pc.multiply(_bits(word, 8, 24), _n(DAY)), self._time_of_day(start, length, 5))
-            return pc.if_else(pc.equal(_bits(word, 0, 8), _n(0)), span, pc.negate(span)), size
-        if pc.max(length).as_py() >= _LONG:
-            width = pc.take(pa.array([0] * (_LONG + 1) + [2, 3, 8]), length)
-            mask = pc.take(pa.array([0] * (_LONG + 1) + [0xFFFF, 0xFFFFFF, -1]), length)
-            long = pc.bit_wise_and(self._fixed(start, pa.int64()), mask)
-            start, length = pc.add(start, width), pc.if_else(pc.less(length, _n(_LONG)), length, long)
-        end = pc.add(start, length)
-        return self._slices(start, end), pc.subtract(end, self._at)
+            span = (word >> 8) * DAY + self._time_of_day(start, length, 5)
+            return pa.array(np.where(word & 0xFF, -span, span)), length + 1
+        if length.max() >= _LONG:
+            long = self.numbers("<i8", start) & _LENGTH_MASKS[length]
+            start, length = start + _LENGTH_BYTES[length], np.where(length < _LONG, length, long)
+        end = start + length
+        return self.slices(start, end), end - self._at
 
-    def _time_of_day(self, start: pa.Array, length: pa.Array, offset: int) -> pa.Array:
-        clock = self._word(pc.add(start, _n(offset)), length, offset + 3)
-        minutes = pc.add(pc.multiply(_bits(clock, 0, 8), _n(60)), _bits(clock, 8, 8))
-        seconds = pc.add(pc.multiply(minutes, _n(60)), _bits(clock, 16, 8))
-        fraction = self._word(pc.add(start, _n(offset + 3)), length, offset + 7)
-        return pc.add(pc.multiply(seconds, _n(1_000_000)), fraction)
+    def _time_of_day(self, start: Numbers, length: Numbers, offset: int) -> Numbers:
+        clock = self._word(start + offset, length, offset + 3)
+        seconds = (clock & 0xFF) * 3600 + (clock >> 8 & 0xFF) * 60 + (clock >> 16 & 0xFF)
+        return seconds * 1_000_000 + self._word(start + (offset + 3), length, offset + 7)
 
-    def _word(self, at: pa.Array, length: pa.Array, needed: int) -> pa.Array:
+    def _word(self, at: Numbers, length: Numbers, needed: int) -> Numbers:
         """Four bytes of a date or time. The server leaves out trailing parts that are zero."""
-        is_sent = pc.greater_equal(length, _n(needed))
-        if not is_sent.true_count:
-            return pa.repeat(_n(0), self._count)
-        return pc.if_else(is_sent, self._fixed(at, pa.uint32()).cast(pa.int64()), _n(0))
-
-    def _byte(self, at: pa.Array) -> pa.Array:
-        return pc.take(self._bytes, at).cast(pa.int64())
-
-    def _fixed(self, at: pa.Array, type: pa.DataType) -> pa.Array:
-        packed = self._slices(at, pc.add(at, _n(type.byte_width)))
-        return pa.Array.from_buffers(type, self._count, [None, packed.buffers()[2]])
-
-    def _slices(self, start: pa.Array, end: pa.Array) -> pa.Array:
-        # Read as 32-bit offsets, the pairs describe each value and then the gap up to the next one.
-        pairs = pc.bit_wise_or(start, pc.shift_left(end, _n(32)))
-        spaced = pa.Array.from_buffers(pa.binary(), 2 * self._count - 1, [None, pairs.buffers()[1], self._data])
-        return pc.take(spaced, self._evens)
+        is_sent = length >= needed
+        return self.numbers("<u4", at).astype(np.int64) * is_sent if is_sent.any() else np.zeros_like(at)
 
 
-@functools.cache
-def _n(number: int) -> pa.Scalar:
-    return pa.scalar(number, pa.int64())
-
-
-def _bits(word: pa.Array, first: int, count: int) -> pa.Array:
-    return pc.bit_wise_and(pc.shift_right(word, _n(first)) if first else word, _n((1 << count) - 1))
-
-
-def _days(word: pa.Array) -> pa.Array:
+def _days(word: Numbers) -> Numbers:
     """From two bytes of year, one of month and one of day."""
     new_year, leap, day_of_year = _calendar()
-    year = _bits(word, 0, 16)
-    within = pc.take(day_of_year, pc.add(_bits(word, 16, 16), pc.take(leap, year)))
-    return pc.add(pc.take(new_year, year), within).fill_null(_n(NO_DAY))
+    year = word & 0xFFFF
+    days: Numbers = np.maximum(new_year.take(year) + day_of_year.take((word >> 16) + leap.take(year)), NO_DAY)
+    return days
 
 
 @functools.cache
-def _calendar() -> tuple[pa.Array, pa.Array, pa.Array]:
-    epoch = date(1970, 1, 1).toordinal()
-    new_year = [None, *(date(year, 1, 1).toordinal() - epoch for year in range(1, 10_000))]
-    leap = [_LEAP * calendar.isleap(year) for year in range(10_000)]
-    day_of_year: list[int | None] = [None] * (2 * _LEAP)
+def _calendar() -> tuple[Numbers, Numbers, Numbers]:
+    new_year = (np.arange(10_001) - 1970).astype("datetime64[Y]").astype("datetime64[D]").astype(np.int64)
+    leap = (np.diff(new_year) == 366) * _LEAP
+    new_year[0], day_of_year = _NEVER, np.full(2 * _LEAP, _NEVER)
     for year in (2001, 2004):
         for number in range(365 + calendar.isleap(year)):
             day = date.fromordinal(date(year, 1, 1).toordinal() + number)
             day_of_year[leap[year] + (day.day << 8) + day.month] = number
-    return pa.array(new_year, pa.int64()), pa.array(leap, pa.int64()), pa.array(day_of_year, pa.int64())
+    return new_year, leap, day_of_year

@@ -31,7 +31,7 @@ _SESSION = """
 """
 _UNSAFE_FOR_BINLOG = 1592
 _FILE_PACKET_BYTES = 2**18
-_DRAINED_CHUNKS = 4
+_DRAINED_CHUNKS = 16
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 
 from pymysql.err import raise_mysql_exception
 
-from mantrix_assets.connectors.source import BATCH_BYTES
-
 _HEADER = 4
 _FULL = 0xFFFFFF
 """A packet of this size is continued by the next."""
 _ERROR = 0xFF
-_CHUNK_ROWS = 131_072
+# A chunk is gone through once for each column, which is quickest while it fits the processor's cache.
+_CHUNK_BYTES = 2**22
 _PADDING = bytes(16)
 _peek = struct.Struct("<IB").unpack_from
 
@@ -43,7 +42,7 @@ class Splitter:
         if self.is_done:
             return None
         data, starts, at = self._data, array("q"), 0
-        while at < BATCH_BYTES and len(starts) < _CHUNK_ROWS:
+        while at < _CHUNK_BYTES:
             self._fill(at + _HEADER + 1)
             last = len(data) - _HEADER - 1
             # Each header locates the next, so this one step cannot be done a column at a time.

@@ -147,6 +147,7 @@ def copy_rows(attributes: Sequence[Attribute], batch: pa.RecordBatch) -> memoryv
 def _encoded(columns: Sequence[pa.Array]) -> memoryview:
     batch = pa.RecordBatch.from_arrays(columns, names=[f"c{index}" for index in range(len(columns))])
     encoder = pgpq.ArrowToPostgresBinaryEncoder(batch.schema)
-    # The encoder holds back what is short, so only all three together are sure to hold every row.
-    whole = b"".join([encoder.write_header(), encoder.write_batch(batch), encoder.finish()])
-    return memoryview(whole)[len(COPY_HEADER) : -len(COPY_TRAILER)]
+    header = encoder.write_header()
+    assert header == COPY_HEADER
+    # The encoder holds back what is short until the end.
+    return memoryview(encoder.write_batch(batch) + encoder.finish().removesuffix(COPY_TRAILER))
