@@ -24,6 +24,8 @@ SERVERS = {
     "mongodb": functools.partial(mongodb_server, settings=()),
 }
 NAMES = {"postgres": "PostgreSQL", "mysql": "MySQL", "mongodb": "MongoDB"}
+PATIENCE = 10
+"""A peer is stopped once it has taken a minute, and this many times as long as Mantrix."""
 REVENUE = """
     select c.country, o.status, sum(o.total_amount) as revenue, count(*) as orders
     from raw.public__orders o join raw.public__customers c on c.id = o.customer_id group by 1, 2
@@ -51,6 +53,10 @@ def totals(database: Any, table: str) -> tuple[Any, ...]:
 
 def digest(database: Any, table: str) -> Any:
     return database.rows(f"select sum(hashtextextended(t::text, 0)) from {table} as t")
+
+
+def same(job: Job, measure: Callable[[Any, str], Any]) -> bool:
+    return all(measure(job.source, table) == measure(job.destination, table) for table in job.tables)
 
 
 class Bench:
@@ -90,10 +96,7 @@ class Bench:
         self, source: Any, type: str, table: Table, kinds: Sequence[type[Tool]], keep: bool = False, **job: Any
     ) -> Iterator[list[Tool]]:
         """Each with an empty destination of its own. The peers create their tables, and ours must exist."""
-        if source.type == "mongodb":
-            table = replace(
-                table, key=("_id",), columns={"_id" if k == "id" else k: v for k, v in table.columns.items()}
-            )
+        table = table.keyed_for_mongodb() if source.type == "mongodb" else table
         made = []
         for kind in kinds:
             if (self.peers or kind in (Mantrix, EmptyDagster)) and kind.runs(source.type, type):
@@ -101,7 +104,7 @@ class Bench:
                 # Without an index on its key, a peer would scan the collection for each document.
                 for name in work.tables if kind is Mantrix or type == "mongodb" else ():
                     if type == "mongodb":
-                        work.destination.create(name, {}, [] if keep else table.key)
+                        work.destination.create(name, {}, [] if keep or table.key == ("_id",) else table.key)
                     else:
                         work.destination.run(MYSQL_ORDERS if type == "mysql" else table.create(name))
                 made.append(kind(work))
@@ -111,7 +114,7 @@ class Bench:
             if not keep:
                 tool.job.destination.drop()
 
-    def change(self, source: Any, tables: Sequence[str] = ("orders",)) -> str:
+    def change(self, source: Any, tables: Sequence[str] = ("orders",), number: str = "id") -> str:
         """Edits one row in a hundred, and gives a time just before their new cursor."""
         turn = next(self._changes)
         moment = f"2026-01-01 {turn // 60:02}:{turn % 60:02}"
@@ -120,19 +123,23 @@ class Bench:
                 source[table].update_many({"_id": {"$mod": [100, turn % 100]}}, {"$inc": {"quantity": 1}})
             else:
                 edit = f"quantity = quantity + 1, updated_at = '{moment}:30'"
-                source.run(f"update {table} set {edit} where id % 100 = {turn % 100}")
+                source.run(f"update {table} set {edit} where {number} % 100 = {turn % 100}")
         if source.type == "postgres":
             source.run("vacuum analyze")
         return f"{moment}:00"
 
     def time(self, work: str | None, tools: Sequence[Tool], check: Callable[[Tool], bool] | None = None) -> None:
         """With no `work`, the run only prepares for a later one."""
+        patience = None
         for tool in tools:
             self.settle()
             outcome: Timing | str
             try:
-                outcome = tool.sync()
+                outcome = tool.sync(patience)
+                patience = patience or round(max(60, PATIENCE * outcome.seconds))
                 outcome = outcome if (check or self.is_right)(tool) else "wrong result"
+            except TimeoutError:
+                outcome = f"stopped after {patience}"
             except ToolError as error:
                 print(f"{tool.name} failed: {error}", file=sys.stderr)
                 outcome = "failed"
@@ -154,8 +161,7 @@ class Bench:
         if job.destination.type == "postgres":
             job.destination.run("vacuum analyze")
         exact = isinstance(tool, Mantrix) and job.source.type == job.destination.type == "postgres"
-        measure = digest if exact else totals
-        return all(measure(job.source, table) == measure(job.destination, table) for table in job.tables)
+        return same(job, digest if exact else totals)
 
     def load_and_resync(
         self, label: str, source: Any, type: str, table: Table, kinds: Sequence[type[Tool]], **job: Any
@@ -256,6 +262,30 @@ def many_runs(bench: Bench) -> None:
         print(f"Over 500 runs, staging held between {min(sizes) / 2**20:.1f} and {max(sizes) / 2**20:.1f} MB.\n")
 
 
+def tenfold(bench: Bench) -> None:
+    """Every route at two sizes, without peers. What one route has written is the source of the way back."""
+
+    def there(source: Any, type: str, table: Table, rows: int) -> Any:
+        label = f"{NAMES[source.type]} to {NAMES[type]} ({rows:,} rows)"
+        with bench.tools(source, type, table, [Mantrix], keep=True) as tools:
+            # The re-sync writes only what has changed, so its check covers the load too.
+            bench.time(f"{label}, first load", tools, lambda tool: True)
+            bench.change(source, number=table.key[0])
+            bench.time(f"{label}, re-sync with 1% changed", tools, lambda tool: same(tool.job, totals))
+        return tools[0].job.destination
+
+    for rows in (bench.rows, 10 * bench.rows):
+        source = bench.seeded(ORDERS, rows)
+        there(source, "postgres", ORDERS, rows).drop()
+        for type, table in (("mysql", ORDERS), ("mongodb", ORDERS.keyed_for_mongodb())):
+            if type == "mongodb":
+                source.run("alter table orders rename id to _id")
+            copy = there(source, type, table, rows)
+            there(copy, "postgres", table, rows).drop()
+            copy.drop()
+        source.drop()
+
+
 SCENARIOS = {
     "postgres": route("postgres", "postgres"),
     "incremental": incremental,
@@ -267,4 +297,5 @@ SCENARIOS = {
     "occupied": occupied,
     "small-tables": small_tables,
     "many-runs": many_runs,
+    "tenfold": tenfold,
 }

@@ -21,6 +21,9 @@ class Table:
     def plus(self, **columns: tuple[str, str]) -> "Table":
         return replace(self, columns=self.columns | columns)
 
+    def keyed_for_mongodb(self) -> "Table":
+        return replace(self, key=("_id",), columns={"_id" if k == "id" else k: v for k, v in self.columns.items()})
+
 
 def _random(salt: int, below: int) -> str:
     return f"abs(hashint8extended(n, {salt}) % {below})"

@@ -73,14 +73,16 @@ class Tool:
     def environment(self) -> dict[str, str]:
         return {}
 
-    def sync(self) -> Timing:
+    def sync(self, patience: float | None = None) -> Timing:
+        """Raises `TimeoutError` after `patience` seconds."""
         home = str(self.job.folder / "home")
         environment = os.environ | SETTINGS | {"HOME": home, "DAGSTER_HOME": home} | self.environment()
         log, started, peak = self.job.folder / "log", time.monotonic(), 0
         for command in self.commands():
+            limit = ["timeout", "--signal=KILL", str(patience)] if patience else []
             with log.open("w") as output:
                 process = subprocess.Popen(
-                    command,
+                    [*limit, *command],
                     cwd=self.job.folder,
                     env=environment,
                     stdin=subprocess.DEVNULL,
@@ -88,6 +90,8 @@ class Tool:
                     stderr=output,
                 )
             _, process.returncode, usage = os.wait4(process.pid, 0)
+            if patience and time.monotonic() - started > patience:
+                raise TimeoutError
             if process.returncode:
                 raise ToolError(" ".join(log.read_text().split())[-1500:])
             peak = max(peak, usage.ru_maxrss)

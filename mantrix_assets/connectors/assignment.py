@@ -89,9 +89,13 @@ def assign(field: Field, type: str, native: str) -> Conversion:
     return replace(cast, lossless=given == "integer")
 
 
+def _lacks_whole_digits(decimal: str) -> bool:
+    return bool(re.search(r"\((\d+),\s*\1\)", decimal))
+
+
 def _float_text(value: str, decimal: str) -> str:
     text = f"CAST({value} AS VARCHAR)"
-    if not re.search(r"\((\d+),\s*\1\)", decimal):
+    if not _lacks_whole_digits(decimal):
         return text
     # A decimal without whole digits refuses the 9 of 9.5e-17 before it has seen the exponent.
     zeros = f"repeat('0', CAST(split_part({text}, 'e-', 2) AS INTEGER) - 1)"
@@ -132,7 +136,7 @@ def _as_text(field: Field, native: str) -> Conversion:
         raise incompatible(field, native)
     value = _to_json(field.sql, field.type) if given in ("list", "nested") else field.sql
     text = f"CAST({value} AS VARCHAR)"
-    if given == "decimal":
+    if given == "decimal" and _lacks_whole_digits(field.type):
         # DuckDB leaves out the zero before the point when the type has no whole digits.
         text = rf"regexp_replace({text}, '^(-?)\.', '\10.')"
     return Conversion(text, "VARCHAR", lossless=given in ("text", "integer", "uuid"))

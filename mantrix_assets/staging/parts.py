@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from mantrix_assets import quoting
+from mantrix_assets.background import consume
 from mantrix_assets.connectors.source import BATCH_BYTES
 from mantrix_assets.staging.state import Part
 from mantrix_assets.staging.store import DamagedError, Slot
@@ -64,8 +65,7 @@ def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
 
 def write_parts(folder: Path, batches: Iterable[pa.RecordBatch]) -> tuple[Part, ...]:
     writer = PartWriter(folder)
-    for batch in batches:
-        writer.add(batch)
+    consume(writer.add, batches)
     return writer.finish()
 
 

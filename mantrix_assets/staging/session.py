@@ -15,7 +15,8 @@ import pyarrow as pa
 from mantrix_assets import quoting
 from mantrix_assets.connectors.source import BATCH_BYTES
 
-_MEMORY_LIMIT = "800MB"
+_MEMORY_LIMIT = "640MB"
+_BYTES_FOR_A_THREAD = 125 * 10**6
 
 
 class Cursor:
@@ -95,10 +96,13 @@ class Session:
                 "temp_directory": str(self._scratch / f"spill-{int(ordered)}"),
                 "preserve_insertion_order": ordered,
                 "enable_external_file_cache": False,
-                **({"threads": 1} if ordered else {}),
             }
         )
+        # With less memory for each thread, DuckDB fails where it should spill.
+        affordable = f"parse_formatted_bytes(current_setting('memory_limit')) // {_BYTES_FOR_A_THREAD}"
+        (threads,) = Cursor(database).row(f"SELECT least(current_setting('threads'), greatest({affordable}, 1))")
         database.execute(f"""
+            SET GLOBAL threads = {1 if ordered else threads};
             SET GLOBAL TimeZone = 'UTC';
             SET GLOBAL Calendar = 'gregorian';
             SET GLOBAL allowed_directories = [{quoting.text(self._staging)}, {quoting.text(self._scratch)}];

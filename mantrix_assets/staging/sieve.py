@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from mantrix_assets.background import consume
 from mantrix_assets.staging.parts import PartWriter, read_part
 from mantrix_assets.staging.state import Part
 
@@ -62,8 +63,7 @@ class Sieve:
         self._new_rest.add(batch if is_left.all() else batch.filter(is_left))
 
     def finish(self, batches: Iterable[pa.RecordBatch] = ()) -> Sifted:
-        for batch in batches:
-            self.add(batch)
+        consume(self.add, batches)
         for number in list(self._open):
             self._close(number)
         whole = [part for number, part in enumerate(self._old) if number not in self._spent]

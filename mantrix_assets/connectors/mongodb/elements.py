@@ -198,7 +198,7 @@ class Buffer(Octets):
             words = self.numbers("<u8", starts + offset) & np.uint64(256 ** len(piece) - 1)
             if not (words == int.from_bytes(piece, "little")).all():
                 return None
-        return name[:-1]
+        return bytes(name[:-1])
 
     def _past_zero(self, starts: Numbers) -> Numbers:
         """The offset that follows the next zero byte."""

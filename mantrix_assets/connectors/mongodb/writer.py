@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from pymongo import ReadPreference, UpdateMany, UpdateOne
 from pymongo.errors import BulkWriteError
 from pymongo.read_concern import ReadConcern
 
+from mantrix_assets.background import consume
 from mantrix_assets.connectors.destination import Plan, Rows
 from mantrix_assets.connectors.mongodb import queries
 from mantrix_assets.connectors.mongodb.client import Client, Document
@@ -70,21 +70,14 @@ class MongoWriter:
         return pa.concat_arrays(spelled)
 
     def upsert(self, inserts: Rows, updates: Rows) -> tuple[int, int]:
-        inserted = updated = 0
+        counts = [(0, 0)]
         # Updates go first, since one may free a unique value that an insert takes.
         for batch in _cut(updates):
             result = self._bulk(self._updates(batch, self._index.collation), batch, "update")
-            inserted, updated = inserted + result["nUpserted"], updated + result["nModified"]
-        with ThreadPoolExecutor(1) as sender:
-            sending: list[Future[tuple[int, int]]] = []
-            for batch in _cut(inserts):
-                # The server works on one batch while the next is encoded.
-                encoded = self._documents(batch)
-                if sending:
-                    sending[-1].result()
-                sending.append(sender.submit(self._insert, encoded, batch))
-            for sent in sending:
-                inserted, updated = inserted + sent.result()[0], updated + sent.result()[1]
+            counts.append((result["nUpserted"], result["nModified"]))
+        encoded = ((self._documents(batch), batch) for batch in _cut(inserts))
+        consume(lambda each: counts.append(self._insert(*each)), encoded)
+        inserted, updated = map(sum, zip(*counts, strict=True))
         return inserted, updated
 
     def delete(self, keys: Rows) -> int:

@@ -8,11 +8,11 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mantrix_assets.background import in_background
 from mantrix_assets.connectors.destination import Plan, Rows
 from mantrix_assets.connectors.mysql import literals, syntax
 from mantrix_assets.connectors.mysql.batches import select
@@ -162,15 +162,10 @@ class MySQLWriter:
     def _copy(self, table: str, columns: Sequence[MySQLColumn], batches: Iterable[pa.RecordBatch]) -> int:
         """The server takes one slice of rows while the next is being spelled out."""
         copied = 0
-        with ThreadPoolExecutor(1) as sender:
-            sending: Future[None] | None = None
+        with in_background() as start:
             for count, send in (self._loads if self._may_load else self._inserts)(table, columns, batches):
-                if sending:
-                    sending.result()
-                sending = sender.submit(self._send, count, send)
+                start(functools.partial(self._send, count, send))
                 copied += count
-            if sending:
-                sending.result()
         return copied
 
     def _send(self, count: int, send: Callable[[], int]) -> None:

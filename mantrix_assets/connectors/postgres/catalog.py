@@ -238,13 +238,12 @@ def _attribute(session: Session, row: Any) -> Attribute:
     return attribute
 
 
-def distrust_empty_statistics(session: Session, relation: Relation) -> None:
+def distrust_empty_statistics(session: Session, relation: Relation) -> bool:
     """A table that was analysed during a load, or after a purge, has many pages and no rows on record. Joined to
-    a list of keys, it would have every row compared with every key."""
+    a list of keys, it would have every row compared with every key. Gives whether this is such a table."""
     misleading = "SELECT FROM family JOIN pg_class USING (oid) WHERE relpages > 10 AND reltuples < relpages"
-    session.rows(
-        f"{_FAMILY} SELECT set_config('enable_nestloop', 'off', true) WHERE EXISTS ({misleading})", relation.oid
-    )
+    scanning = f"{_FAMILY} SELECT set_config('enable_nestloop', 'off', true) WHERE EXISTS ({misleading})"
+    return bool(session.rows(scanning, relation.oid))
 
 
 def _as_sql_reads(name: str) -> str:

@@ -15,6 +15,8 @@ from mantrix_assets.connectors.postgres.target import Target
 from mantrix_assets.errors import MantrixError
 
 Batches = Iterator[pa.RecordBatch]
+# Few enough that the pages which the fingerprint looks at are still in the server's cache for the update.
+_UPDATES_AT_ONCE = 4096
 
 
 class PostgresWriter:
@@ -49,14 +51,15 @@ class PostgresWriter:
     def upsert(self, inserts: Rows, updates: Rows) -> tuple[int, int]:
         target, self._sent = self._target, 0
         with target.explaining(), self._readback.appending():
+            scans = not target.relation.is_table
             if updates.count or target.relation.may_alter_writes:
-                distrust_empty_statistics(target.session, target.relation)
+                scans |= distrust_empty_statistics(target.session, target.relation)
             new, changed = self._counted(inserts), self._counted(updates)
             if target.name in target.relation.parents:
                 inserted, updated = self._write_at_once(_whole(new), _whole(changed))
             else:
                 # Updates go first, since they may free a unique value that an insert takes.
-                updated = self._update(changed)
+                updated = self._update(changed if scans else _sliced(changed))
                 inserted = self._insert(new)
             self._account(inserted + updated, self._sent)
             if inserted:
@@ -113,6 +116,11 @@ class PostgresWriter:
         inserted, updated = statements.write(self._target, inserts, rest)
         self._confirm(inserted + early + updated, inserts, updates)
         return inserted, early + updated
+
+
+def _sliced(batches: Batches) -> Batches:
+    for batch in batches:
+        yield from (batch.slice(first, _UPDATES_AT_ONCE) for first in range(0, len(batch), _UPDATES_AT_ONCE))
 
 
 def _whole(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch | None:
