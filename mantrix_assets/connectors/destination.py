@@ -7,7 +7,7 @@ a source; each transaction stays on one thread.
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
 from mantrix_assets.connectors.source import Column
@@ -76,6 +76,9 @@ class Conversion:
     """For a key that the table compares loosely: DuckDB SQL that is equal where the keys are."""
     canonical: bool = True
     """False where only the server knows how it will spell the value; see `RespellingWriter`."""
+
+    def guarded(self, *guards: tuple[str, str]) -> "Conversion":
+        return replace(self, guards=(*self.guards, *guards))
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from mantrix_assets.staging.sieve import Sieve, Sifted
 from mantrix_assets.staging.state import Manifest, Part
 
 _MOST_CHANGE_PARTS = 8
+_CHANGED_SHARE = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,16 @@ class Mirror:
         mirror = mirror.noting(rows=outcome.rows, checksum=outcome.checksum) if outcome else mirror._counted(cursor)
         return mirror, rows_in(added), 0 if manifest.keeps_deleted else rows_in(removed)
 
+    def tidied(self, cursor: Cursor) -> "Mirror":
+        """For a run that changed nothing, or the last large change would take up room until the next."""
+        return self._compacted(cursor) if self._has_outgrown(_CHANGED_SHARE) else self
+
+    def _has_outgrown(self, share: float) -> bool:
+        """The rows that keep changing may be the large ones."""
+        manifest = self.manifest
+        base, changes = (sum(part.bytes for part in parts) for parts in (manifest.base, manifest.changes))
+        return rows_in(manifest.changes) > share * manifest.rows or changes > 2 * share * base
+
     @property
     def _is_overlaid(self) -> bool:
         return bool(self.manifest.changes) and not self.manifest.base_is_current
@@ -143,7 +154,7 @@ class Mirror:
     def _rebased(self, cursor: Cursor, outcome: Manifest) -> "Mirror":
         """Takes the new base where that costs little to store, or where much has changed since the old one."""
         manifest = self.manifest
-        if rows_in(manifest.changes) > manifest.rows / (4 if len(outcome.base) == 1 else 16):
+        if self._has_outgrown(_CHANGED_SHARE if len(outcome.base) == 1 else _CHANGED_SHARE / 4):
             return self.noting(base=outcome.base, changes=(), base_sequence=manifest.sequence, base_is_current=True)
         mirror = self._compacted(cursor)
         return mirror.noting(base=outcome.base, base_is_current=True) if len(outcome.base) == 1 else mirror
@@ -151,7 +162,7 @@ class Mirror:
     def _compacted(self, cursor: Cursor) -> "Mirror":
         """Ready for another change."""
         manifest = self.manifest
-        if rows_in(manifest.changes) > manifest.rows / 4:
+        if self._has_outgrown(_CHANGED_SHARE):
             base = self._write(cursor, f"FROM {self.rows}")
             return self.noting(base=base, changes=(), base_sequence=manifest.sequence, base_is_current=False)
         small = tuple(part for part in manifest.changes if part.bytes < BATCH_BYTES / 2)

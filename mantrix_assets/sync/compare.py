@@ -88,7 +88,7 @@ class Comparison:
         if self.diff.key and not self.row_by_row:
             self._check_keys(self.diff.scan(self.diff.save(self.diff.converted(OUTPUT))))
 
-    def _evaluate(self) -> Parts:
+    def evaluate(self) -> Parts:
         if self._output is None:
             self._result.evaluated = "all rows"
             meter = self._bench.meter(self._result.path, "evaluating")
@@ -135,16 +135,16 @@ class Comparison:
         if self._writer.is_empty():
             if self.row_by_row and streams:
                 return Changes(self._count(), 0, inserts_all=True, others=0)
-            return Changes(rows_in(self._evaluate()), 0, self._evaluate(), others=0)
+            return Changes(rows_in(self.evaluate()), 0, self.evaluate(), others=0)
         diff = self.diff
-        rows = self._count() if self.row_by_row else rows_in(self._evaluate())
-        table = self._read(None)
+        rows = self._count() if self.row_by_row else rows_in(self.evaluate())
+        table = self.read_back(None)
         self._refuse_repeats(table)
-        sifted = diff.sifted(diff.batches(diff.converted(OUTPUT)) if self.row_by_row else self._evaluate(), table)
+        sifted = diff.sifted(diff.batches(diff.converted(OUTPUT)) if self.row_by_row else self.evaluate(), table)
         changes = Changes(rows, rows_in(table), *self._changes(sifted, table))
         changes.others = changes.table_rows + rows_in(changes.inserts) - rows
         if self._fit.plan.deletes != "keep" and changes.others:
-            changes.removals = self._removals(diff.scan(sifted.old, diff.compared), diff.scan(sifted.new))
+            changes.removals = self.removals(diff.scan(sifted.old, diff.compared), diff.scan(sifted.new))
             changes.others = rows_in(changes.removals)
         return changes
 
@@ -165,7 +165,7 @@ class Comparison:
             return Changes(rows, last.table_rows)
         keys = pa.Table.from_batches(read_parts(self._bench.scratch, changed + left + sample, diff.key))
         try:
-            table = self._read(keys.rename_columns(diff.table_names(diff.key)))
+            table = self.read_back(keys.rename_columns(diff.table_names(diff.key)))
         except TransientError:
             raise
         except MantrixError:
@@ -179,7 +179,7 @@ class Comparison:
         self._refuse_repeats(table)
         changes = Changes(rows, last.table_rows, *self._changes(diff.sifted(changed, table), table))
         if left and self._fit.plan.deletes != "keep":
-            changes.removals = self._removals(diff.among(held, gone), wanted)
+            changes.removals = self.removals(diff.among(held, gone), wanted)
         return changes
 
     def _changed_rows(self, last: Checkpoint) -> tuple[int, Parts, Parts] | None:
@@ -207,8 +207,8 @@ class Comparison:
             return None
         if unchanged:
             return last.output_rows, (), ()
-        diff, rows = self.diff, rows_in(self._evaluate())
-        sifted = diff.sifted(self._evaluate(), last.output, self._slot.folder)
+        diff, rows = self.diff, rows_in(self.evaluate())
+        sifted = diff.sifted(self.evaluate(), last.output, self._slot.folder)
         added, changed = diff.changes(sifted)
         left = diff.keys(diff.without(diff.scan(sifted.old, diff.key), diff.scan(sifted.new)))
         return rows, added + changed, diff.save(left) if last.output_rows + rows_in(added) > rows else ()
@@ -229,7 +229,7 @@ class Comparison:
         kept = self.diff.scan(last.output, folder=self._slot.folder)
         return f"(FROM {kept if self._output is None else self.diff.scan(self._output)} USING SAMPLE {PROBED_KEYS})"
 
-    def _read(self, keys: pa.Table | None) -> Parts:
+    def read_back(self, keys: pa.Table | None) -> Parts:
         return self.diff.save_table(map(self._bench.meter(self._result.path, "comparing"), self._writer.read(keys)))
 
     def _refuse_repeats(self, table: Parts) -> None:
@@ -252,7 +252,7 @@ class Comparison:
             updates = self.diff.changes(self.diff.sifted(respelled, table))[1]
         return inserts, updates
 
-    def _removals(self, held: str, wanted: str) -> Parts:
+    def removals(self, held: str, wanted: str) -> Parts:
         if marking := self._fit.marking:
             mark = list(self.diff.all)[-1]
             is_flag = marking.field.type == "BOOLEAN"

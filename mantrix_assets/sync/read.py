@@ -66,6 +66,8 @@ class StreamRead:
                 with contextlib.suppress(PositionExpiredError):
                     mirror = self._continue(window)
                 mirror = mirror or self._read_in_full(on_part)
+                if self._previous and mirror.manifest.parts == self._previous.manifest.parts:
+                    mirror = mirror.tidied(self._cursor)
                 manifest = replace(
                     mirror.manifest,
                     unread=self._stream.unread,

@@ -60,10 +60,6 @@ class ModelResult:
     def unchanged(self) -> int:
         return max(self.rows - self.inserted - self.updated, 0)
 
-    @property
-    def written(self) -> int:
-        return self.inserted + self.updated + self.deleted
-
 
 @dataclass
 class RunResult:

@@ -95,9 +95,8 @@ class _Run:
         """Takes a stream from staging, unless it is missing there or was staged under other settings."""
         bench, pipeline = self._bench, self._bench.project.pipeline(key[0])
         with contextlib.suppress(MantrixError):
-            mirror = streams.load_mirror(bench, pipeline, key[1])
-            request = streams.request(bench.project, pipeline, key[1])
-            if mirror and mirror.manifest.settings == streams.settings(bench, pipeline, request):
+            settings = streams.settings(bench, pipeline, streams.request(bench.project, pipeline, key[1]))
+            if mirror := streams.load_mirror(bench, pipeline, key[1], settings):
                 self._mirrors[key] = mirror
         return key in self._mirrors
 

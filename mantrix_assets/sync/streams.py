@@ -72,10 +72,10 @@ def open_stream(snapshot: Snapshot, pipeline: Pipeline, stream: Stream, warnings
     return OpenStream(reader, tuple(sorted(_spelled(stream.exclude, columns))), keeps_deleted)
 
 
-def load_mirror(bench: Workbench, pipeline: Pipeline, stream: str) -> Mirror | None:
-    """Raises `DamagedError` if it is not as it was written."""
+def load_mirror(bench: Workbench, pipeline: Pipeline, stream: str, wanted: str | None = None) -> Mirror | None:
+    """None too if it has other `settings` than those wanted. Raises `DamagedError` if it is not as it was written."""
     slot = bench.stream_slot(pipeline, stream)
-    if (manifest := Manifest.load(slot)) is None:
+    if (manifest := Manifest.load(slot)) is None or wanted not in (None, manifest.settings):
         return None
     verify(slot, manifest.parts)
     return Mirror(slot.folder, manifest)

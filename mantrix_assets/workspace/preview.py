@@ -189,11 +189,11 @@ class _Preview:
 class _ByKey(Comparison):
     """Reads back only the rows that have the output's keys."""
 
-    def _read(self, keys: pa.Table | None) -> Parts:
-        wanted = self._cursor.table(f"FROM {self.diff.keys(self.diff.scan(self._evaluate()))}")
-        return super()._read(wanted.rename_columns(self.diff.table_names(self.diff.key))) if wanted.num_rows else ()
+    def read_back(self, keys: pa.Table | None) -> Parts:
+        wanted = self._cursor.table(f"FROM {self.diff.keys(self.diff.scan(self.evaluate()))}")
+        return super().read_back(wanted.rename_columns(self.diff.table_names(self.diff.key))) if wanted.num_rows else ()
 
-    def _removals(self, held: str, wanted: str) -> Parts:
+    def removals(self, held: str, wanted: str) -> Parts:
         return ()
 
 

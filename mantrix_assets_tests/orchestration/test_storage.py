@@ -35,3 +35,14 @@ def test_plain_dagster_commands_share_the_history_through_the_repositorys_dagste
     subprocess.run(command, check=True, capture_output=True)
     assert [each["status"] for each in runs(site.project).tables[0].records] == ["success"]
     assert (tmp_path / ".dagster/history/runs.db").exists() and not site.records()
+
+
+def test_events_are_kept_after_a_wipe(site):
+    job = site.definitions().resolve_job_def("mantrix_sync_shop")
+    site.instance.report_engine_event("Before", site.instance.create_run_for_job(job))
+    site.instance.wipe()
+    run = site.instance.create_run_for_job(job)
+    site.instance.report_engine_event("After", run)
+    with dg.DagsterInstance.from_config(str(site.folder / ".dagster")) as plain:
+        assert {record.asset_entry.last_run_id for record in plain.get_asset_records()} == {run.run_id}
+        assert plain.all_logs(run.run_id)[-1].get_dagster_event().message == "After"

@@ -233,7 +233,8 @@ class Promise(RuleBasedStateMachine):
                 wanted = was | wanted
             assert held == wanted, f"{model.path} differs from PostgreSQL's answer"
             differing = [id for id in was | held if was.get(id) != held.get(id)]
-            assert model.written == len(differing), f"{model.path} wrote other rows than those that changed"
+            written = model.inserted + model.updated + model.deleted
+            assert written == len(differing), f"{model.path} wrote other rows than those that changed"
 
     @rule(id=ids, values=orders, stamp=stamps)
     def write_and_sync(self, id, values, stamp):

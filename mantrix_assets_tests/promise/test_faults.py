@@ -76,7 +76,7 @@ class Load:
     def recovers(self):
         self.project.run()
         self.assert_clean()
-        assert not any(model.written for model in self.project.run().models)
+        assert not any(map(any, written(self.project.run()).values()))
 
 
 @pytest.fixture

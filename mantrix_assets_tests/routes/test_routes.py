@@ -9,6 +9,7 @@ import pytest
 from mantrix_assets.project.project import Project
 from mantrix_assets.testing.contract import COLUMNS, row
 from mantrix_assets.workspace.tables import ddl
+from mantrix_assets_tests.harness import written
 
 SYSTEMS = ("postgres", "mysql", "mongodb")
 
@@ -117,4 +118,4 @@ def test_chinook_goes_from_mysql_through_mongodb_to_postgres_unchanged(project, 
         )
     invoice = mongodb["Invoice"].find_one({"InvoiceId": 1})
     assert isinstance(invoice["InvoiceDate"], datetime) and invoice["Total"].to_decimal() == Decimal("1.98")
-    assert not any(model.written for name in ("first", "second") for model in project.run(name).models)
+    assert not any(any(counts) for name in ("first", "second") for counts in written(project.run(name)).values())

@@ -66,7 +66,7 @@ def test_each_destination_keeps_its_own_place(shop, app, warehouse, postgres, or
         assert ("has no table" in failed.error, delivered.inserted) == (True, 1)
     other.run("alter table away rename to orders")
     late, current = shop.run().models
-    assert (late.inserted, late.evaluated, current.written) == (2, "changed rows", 0)
+    assert (late.inserted, late.evaluated, current.unchanged) == (2, "changed rows", current.rows)
     shop.draft("shop/other/orders", "select id, 0 as customer from raw.public__orders")
     shop.publish("shop/other")
     assert [model.revision for model in shop.run().models] == [2, 1]

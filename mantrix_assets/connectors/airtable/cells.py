@@ -39,15 +39,11 @@ def _option(target: Record, name: str, default: Any) -> Any:
     return (target.get("options") or {}).get(name, default)
 
 
-def _guarded(conversion: Conversion, *guards: tuple[str, str]) -> Conversion:
-    return replace(conversion, guards=(*conversion.guards, *guards))
-
-
 def _text(field: Field, target: Record) -> Conversion:
     text = assign(field, "VARCHAR", target["type"])
     sql = f"rtrim({text.sql}, chr(10))" if target["type"] == "richText" else text.sql
     too_long = (f"length({sql}) > {_LONGEST_TEXT}", f"is longer than a cell's {_LONGEST_TEXT:,} characters")
-    return _guarded(replace(text, sql=f"nullif({sql}, '')", nulls=True, lossless=False), too_long)
+    return replace(text, sql=f"nullif({sql}, '')", nulls=True, lossless=False).guarded(too_long)
 
 
 def _number(field: Field, target: Record) -> Conversion:
@@ -65,14 +61,14 @@ def _number(field: Field, target: Record) -> Conversion:
         shown = _option(target, "precision", 0) + (2 if target["type"] == "percent" else 0)
         lost = f"coalesce(abs({back} - {field.sql}) >= 0.5e-{shown}, {field.sql} IS NOT NULL)"
         guards.append((lost, "has more digits than Airtable keeps"))
-    return _guarded(number, *guards)
+    return number.guarded(*guards)
 
 
 def _rating(field: Field, target: Record) -> Conversion:
     stars, most = assign(field, "BIGINT", "rating"), _option(target, "max", 10)
     outside = f"{field.sql} IS NOT NULL AND coalesce({stars.sql}, -1) NOT BETWEEN 0 AND {most}"
     unrated = replace(stars, sql=f"nullif({stars.sql}, 0)", nulls=True, lossless=False)
-    return _guarded(unrated, (outside, f"is not a rating from 0 to {most}"))
+    return unrated.guarded((outside, f"is not a rating from 0 to {most}"))
 
 
 def _checkbox(field: Field, target: Record) -> Conversion:
@@ -82,7 +78,7 @@ def _checkbox(field: Field, target: Record) -> Conversion:
 
 def _in_calendar(moment: Conversion) -> Conversion:
     outside = f"coalesce(year({moment.sql}) NOT BETWEEN 1 AND 9999, {moment.sql} IS NOT NULL)"
-    return _guarded(moment, (outside, "is not within the years 1 to 9999"))
+    return moment.guarded((outside, "is not within the years 1 to 9999"))
 
 
 def _date(field: Field, target: Record) -> Conversion:
@@ -107,7 +103,7 @@ def _choices(target: Record) -> tuple[str, str]:
 
 def _select(field: Field, target: Record) -> Conversion:
     text, (choices, unknown) = _text(field, target), _choices(target)
-    return _guarded(text, (f"NOT list_contains({choices}, {text.sql})", unknown))
+    return text.guarded((f"NOT list_contains({choices}, {text.sql})", unknown))
 
 
 def _list(field: Field, target: Record, fits: str, misfit: str, spelling: str = "item") -> Conversion:
@@ -143,7 +139,7 @@ def _links(field: Field, target: Record) -> Conversion:
 def _person(field: Field, target: Record) -> Conversion:
     text = _text(field, target)
     address = replace(text, sql=f"lower({text.sql})")
-    return _guarded(address, (f"NOT contains({text.sql}, '@')", "is not an email address"))
+    return address.guarded((f"NOT contains({text.sql}, '@')", "is not an email address"))
 
 
 def _people(field: Field, target: Record) -> Conversion:

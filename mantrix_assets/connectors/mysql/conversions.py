@@ -51,10 +51,6 @@ def convert(field: Field, column: MySQLColumn, is_mariadb: bool) -> Conversion:
     return replace(assign(field, "VARCHAR", column.native), canonical=False, lossless=False)
 
 
-def _guarded(conversion: Conversion, condition: str, meaning: str) -> Conversion:
-    return replace(conversion, guards=(*conversion.guards, (condition, meaning)))
-
-
 def _digits(field: Field) -> str | None:
     """The text of a decimal of any size, which the model's type may be too small for."""
     is_text = field.origin and field.origin.stored_type == "VARCHAR"
@@ -77,17 +73,17 @@ def _integer(field: Field, column: MySQLColumn) -> Conversion:
         allowed = f"BETWEEN 1901 AND 2155 OR {number.sql} = 0"
     else:
         return number
-    return _guarded(number, f"NOT ({number.sql} {allowed})", f"is out of range for {column.native}")
+    return number.guarded((f"NOT ({number.sql} {allowed})", f"is out of range for {column.native}"))
 
 
 def _fraction(field: Field, column: MySQLColumn) -> Conversion:
     number = _number(field, column)
     if column.is_unsigned:
-        number = _guarded(number, f"{number.sql} < 0", f"is out of range for {column.native}")
+        number = number.guarded((f"{number.sql} < 0", f"is out of range for {column.native}"))
     if column.kind == "decimal":
         return number
     meaning = "is NaN or infinite, which MySQL cannot store. Choose a value for it in the model with isfinite()"
-    number = _guarded(number, f"NOT isfinite({number.sql})", meaning)
+    number = number.guarded((f"NOT isfinite({number.sql})", meaning))
     # The server rounds a DOUBLE(M,D) in its own way.
     return replace(number, canonical=False, lossless=False) if "," in column.native else number
 
@@ -127,7 +123,7 @@ def _moment(field: Field, column: MySQLColumn) -> Conversion:
         moment = replace(moment, sql=sql, lossless=False)
     first = "1970-01-01 00:00:01" if column.kind == "timestamp" else "0001-01-01"
     outside = f"{moment.sql} < {column.form} '{first}' OR {moment.sql} >= {column.form} '10000-01-01'"
-    return _guarded(moment, outside, f"is out of range for {column.native}")
+    return moment.guarded((outside, f"is out of range for {column.native}"))
 
 
 def _time(field: Field, column: MySQLColumn) -> Conversion:
@@ -152,7 +148,7 @@ def _binary(field: Field, column: MySQLColumn) -> Conversion:
         value = assign(field, "BLOB", column.native)
     if column.kind == "opaque":
         return value
-    value = _guarded(value, f"octet_length({value.sql}) > {column.octets}", f"is too long for {column.native}")
+    value = value.guarded((f"octet_length({value.sql}) > {column.octets}", f"is too long for {column.native}"))
     if column.type != "binary":
         return value
     padding = f"unhex(repeat('00', {column.octets} - octet_length({value.sql})))"
@@ -190,9 +186,9 @@ def _labels(field: Field, column: MySQLColumn) -> Conversion:
     labels = ", ".join(map(quoting.text, column.labels))
     meaning = f"is not among the labels of {column.native}"
     if column.kind == "enum":
-        return _guarded(value, f"{shown} NOT IN ({labels})", meaning)
+        return value.guarded((f"{shown} NOT IN ({labels})", meaning))
     unknown = f"{shown} <> '' AND NOT list_has_all([{labels}], string_split({shown}, ','))"
-    return _guarded(replace(value, canonical=False, lossless=False), unknown, meaning)
+    return replace(value, canonical=False, lossless=False).guarded((unknown, meaning))
 
 
 def _text(field: Field, column: MySQLColumn) -> Conversion:
@@ -203,15 +199,15 @@ def _text(field: Field, column: MySQLColumn) -> Conversion:
         text = replace(text, sql=f"rtrim({text.sql}, ' ')", lossless=False)
     too_long = f"is too long for {column.native}"
     if column.type in ("char", "varchar"):
-        text = _guarded(text, f"length({text.sql}) > {column.characters}", too_long)
+        text = text.guarded((f"length({text.sql}) > {column.characters}", too_long))
     elif column.type != "longtext":
         size = "strlen" if column.charset.startswith("utf8") else "length"
-        text = _guarded(text, f"{size}({text.sql}) > {column.characters}", too_long)
+        text = text.guarded((f"{size}({text.sql}) > {column.characters}", too_long))
     if not is_free:
         return text
     if outside := _OUTSIDE_CHARSET.get(column.charset):
         meaning = f"has a character that {column.charset} lacks. Convert the column to utf8mb4"
-        text = _guarded(text, f"regexp_matches({text.sql}, '{outside}')", meaning)
+        text = text.guarded((f"regexp_matches({text.sql}, '{outside}')", meaning))
     match = _match(column.collation)
     return replace(text, match=match, lossless=text.lossless and match == "$value")
 

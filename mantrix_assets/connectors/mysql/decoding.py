@@ -85,8 +85,9 @@ class _Rows(Octets):
 
     def _time_of_day(self, start: Numbers, length: Numbers, offset: int) -> Numbers:
         clock = self._word(start + offset, length, offset + 3)
-        seconds: Numbers = (clock & 0xFF) * 3600 + (clock >> 8 & 0xFF) * 60 + (clock >> 16 & 0xFF)
-        return seconds * 1_000_000 + self._word(start + (offset + 3), length, offset + 7)
+        seconds = (clock & 0xFF) * 3600 + (clock >> 8 & 0xFF) * 60 + (clock >> 16 & 0xFF)
+        microseconds: Numbers = seconds * 1_000_000 + self._word(start + (offset + 3), length, offset + 7)
+        return microseconds
 
     def _word(self, at: Numbers, length: Numbers, needed: int) -> Numbers:
         """Four bytes of a date or time. The server leaves out trailing parts that are zero."""

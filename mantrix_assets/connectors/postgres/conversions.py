@@ -76,7 +76,9 @@ def _scalar(field: Field, attribute: Attribute) -> Conversion:
         typed = assign(field, "UUID", attribute.declared)
         return replace(typed, sql=f"CAST({typed.sql} AS BLOB)", form="BLOB")
     if scalar in types.COUNTED:
-        typed = assign(field, types.SQL_TYPES[scalar], attribute.declared)
+        # In UTC both have the same count, and DuckDB's cast between them is slow.
+        is_naive = scalar == "timestamptz" and field.type == "TIMESTAMP"
+        typed = assign(field, "TIMESTAMP" if is_naive else types.SQL_TYPES[scalar], attribute.declared)
         rounds = 0 <= attribute.modifier < 6
         counted = _counted(typed.sql, scalar, 10 ** (6 - attribute.modifier) if rounds else 1)
         return replace(typed, sql=counted, form=types.COUNTED[scalar], lossless=typed.lossless and not rounds)
