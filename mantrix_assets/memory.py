@@ -25,3 +25,10 @@ def tune_for_batches() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         for option, megabytes in ((_MMAP_THRESHOLD, 32), (_TRIM_THRESHOLD, 128), (_TOP_PAD, 64)):
             mallopt(option, megabytes * 2**20)
+
+
+def give_back() -> None:
+    """The blocks that batches have left behind are of no use to DuckDB, which has an allocator of its own."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()

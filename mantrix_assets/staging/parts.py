@@ -11,8 +11,12 @@ import xxhash
 from mantrix_assets import quoting
 from mantrix_assets.background import consume
 from mantrix_assets.connectors.source import BATCH_BYTES
+from mantrix_assets.memory import give_back
 from mantrix_assets.staging.state import Part
 from mantrix_assets.staging.store import DamagedError, Slot
+
+# Memory is given back after a long stream, and now and then during it, since touching it again takes time.
+_LONG_STREAM_PARTS, _PARTS_BETWEEN_GIVING_BACK = 8, 64
 
 
 class PartWriter:
@@ -39,6 +43,8 @@ class PartWriter:
     def finish(self) -> tuple[Part, ...]:
         if self._waiting:
             self._flush()
+        if len(self.parts) >= _LONG_STREAM_PARTS:
+            give_back()
         return tuple(self.parts)
 
     def _flush(self) -> None:
@@ -57,6 +63,8 @@ class PartWriter:
         self._waiting, self._bytes = [], 0
         if self._on_part:
             self._on_part(self.parts[-1], rows)
+        if len(self.parts) % _PARTS_BETWEEN_GIVING_BACK == 0:
+            give_back()
 
 
 def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
