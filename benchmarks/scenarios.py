@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 
 from benchmarks.tables import CUSTOMERS, MYSQL_ORDERS, ORDERS, SHAPES, Table
 from benchmarks.tools import Dlt, DltUnderDagster, EmptyDagster, Ingestr, Job, Mantrix, Sling, Timing, Tool, ToolError
+from mantrix_assets_tests.orchestration.crowd import LOAD, declare_200_pipelines
 from mantrix_assets_tests.servers.mongodb import mongodb_server
 from mantrix_assets_tests.servers.mysql import mysql_server
 from mantrix_assets_tests.servers.postgres import postgres_server
@@ -247,9 +249,13 @@ def small_tables(bench: Bench) -> None:
 
 
 def many_runs(bench: Bench) -> None:
-    """The runs in between are made in this process, which is the same work without Dagster's start."""
+    """The runs in between are made in one worker, which is the same work without Dagster's start. Made here,
+    they would count toward the peak of each process that this one starts."""
     source = bench.seeded(ORDERS, bench.rows // 10)
-    with bench.tools(source, "postgres", ORDERS, [Mantrix], cursor="updated_at") as (tool,):
+    with (
+        bench.tools(source, "postgres", ORDERS, [Mantrix], cursor="updated_at") as (tool,),
+        ProcessPoolExecutor(1) as worker,
+    ):
         tool.sync()
         sizes = []
         for run in range(1, 502):
@@ -257,9 +263,29 @@ def many_runs(bench: Bench) -> None:
             if run in (4, 5, 6, 499, 500, 501):
                 bench.time(f"Incremental run {5 if run < 10 else 500} ({bench.rows // 10:,} rows, 1% changed)", [tool])
             else:
-                tool.project.run()
+                worker.submit(tool.project.run).result()
             sizes.append(sum(path.stat().st_size for path in tool.job.folder.glob(".mantrix/**/*.parquet")))
         print(f"Over 500 runs, staging held between {min(sizes) / 2**20:.1f} and {max(sizes) / 2**20:.1f} MB.\n")
+
+
+def commands(bench: Bench) -> None:
+    """Each command meets a draft that has changed."""
+    source, model = bench.seeded(ORDERS, bench.rows), "shop/warehouse/orders"
+    with bench.tools(source, "postgres", ORDERS, [Mantrix]) as (tool,):
+        tool.declare(
+            {"orders": {"table": "orders", "deletes": "delete", "sql": "from raw.public__orders"}}, publish=True
+        )
+        tool.sync()
+        for turn in range(bench.repeats):
+            tool.project.draft(model, f"from raw.public__orders where id > -{turn}")
+            for name, *arguments in (["validate"], ["preview", model], ["status"], ["runs"], ["publish"]):
+                tool.command = [Path(sys.prefix, "bin", "mantrix"), name, *arguments]
+                bench.time(f"`mantrix {name}`", [tool], lambda tool: True)
+        shutil.rmtree(tool.job.folder / "pipelines")
+        declare_200_pipelines(tool.project)
+        tool.command = [sys.executable, "-c", LOAD]
+        for _ in range(bench.repeats):
+            bench.time("Loading 200 pipelines of 10 assets", [tool], lambda tool: True)
 
 
 def tenfold(bench: Bench) -> None:
@@ -297,5 +323,6 @@ SCENARIOS = {
     "occupied": occupied,
     "small-tables": small_tables,
     "many-runs": many_runs,
+    "commands": commands,
     "tenfold": tenfold,
 }

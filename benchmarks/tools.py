@@ -109,6 +109,7 @@ class Mantrix(Tool):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.project = ScratchProject(job.folder)
+        self.command = materialize(Path(sys.prefix), "mantrix_assets")
         self.declare()
 
     def declare(self, models: dict[str, Any] | None = None, publish: bool = False) -> None:
@@ -121,7 +122,7 @@ class Mantrix(Tool):
         self.project.simple(streams, models or {}, publish=publish, **copy)
 
     def commands(self) -> list[list[Any]]:
-        return [materialize(Path(sys.prefix), "mantrix_assets")]
+        return [self.command]
 
     def environment(self) -> dict[str, str]:
         return {"MANTRIX_TEST_APP_URL": self.job.source.url, "MANTRIX_TEST_WAREHOUSE_URL": self.job.destination.url}
