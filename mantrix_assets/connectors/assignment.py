@@ -69,10 +69,10 @@ def assign(field: Field, type: str, native: str) -> Conversion:
         raise incompatible(field, native)
     match given, wanted:
         case "integer", "boolean":
-            return replace(cast, guards=((f"{value} NOT IN (0, 1)", "is neither 0 nor 1"),))
+            return cast.guarded((f"{value} NOT IN (0, 1)", "is neither 0 nor 1"))
         case "timestamp", "date":
             truncated = f"CAST({cast.sql} AS {field.type}) <> {value}"
-            return replace(cast, guards=((truncated, "has a time of day. Cast it to date in the model"),))
+            return cast.guarded((truncated, "has a time of day. Cast it to date in the model"))
         case "interval", "time":
             outside = f"{value} < INTERVAL 0 HOUR OR {value} >= INTERVAL 24 HOUR"
             return Conversion(f"TIME '00:00:00' + {value}", type, ((outside, "is not a time of day"),))
@@ -85,7 +85,7 @@ def assign(field: Field, type: str, native: str) -> Conversion:
             # DuckDB's direct cast divides, which can miss the nearest float.
             return replace(cast, sql=f"TRY_CAST(CAST({value} AS VARCHAR) AS {type})")
         case "float", "float":
-            return replace(cast, guards=((f"{value} <> 0 AND {cast.sql} = 0", f"is too small for {native}"),))
+            return cast.guarded((f"{value} <> 0 AND {cast.sql} = 0", f"is too small for {native}"))
     return replace(cast, lossless=given == "integer")
 
 

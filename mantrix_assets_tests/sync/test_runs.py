@@ -66,7 +66,8 @@ def test_each_destination_keeps_its_own_place(shop, app, warehouse, postgres, or
         assert ("has no table" in failed.error, delivered.inserted) == (True, 1)
     other.run("alter table away rename to orders")
     late, current = shop.run().models
-    assert (late.inserted, late.evaluated, current.unchanged) == (2, "changed rows", current.rows)
+    assert (late.inserted, late.evaluated) == (2, "changed rows")
+    assert (current.inserted, current.updated, current.deleted) == (0, 0, 0)
     shop.draft("shop/other/orders", "select id, 0 as customer from raw.public__orders")
     shop.publish("shop/other")
     assert [model.revision for model in shop.run().models] == [2, 1]

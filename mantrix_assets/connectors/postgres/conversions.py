@@ -26,9 +26,10 @@ def convert(field: Field, attribute: Attribute) -> Conversion:
     else:
         conversion = _scalar(field, attribute)
     is_clean = origin and from_postgres and (attribute.scalar != "jsonb" or origin.native == "jsonb")
-    guards = conversion.guards + (() if is_clean else _zero_byte_guards(field, attribute, conversion.sql))
+    if not is_clean:
+        conversion = conversion.guarded(*_zero_byte_guards(field, attribute, conversion.sql))
     match = _match(attribute)
-    return replace(conversion, guards=guards, match=match, lossless=conversion.lossless and match == "$value")
+    return replace(conversion, match=match, lossless=conversion.lossless and match == "$value")
 
 
 def _is_spelled_for_postgres(field: Field) -> bool:
@@ -116,7 +117,7 @@ def _text(field: Field, attribute: Attribute) -> Conversion:
             text = Conversion(field.stored, "VARCHAR")
         if most := _MOST_BYTES.get(element):
             too_long = f"is too long for {native}. Shorten it, or make the column text"
-            text = replace(text, guards=((f"strlen({text.sql}) > {most}", too_long),))
+            text = text.guarded((f"strlen({text.sql}) > {most}", too_long))
         return (
             _within_length(text, attribute)
             if element in types.TEXTS
@@ -159,7 +160,7 @@ def _within_length(text: Conversion, attribute: Attribute) -> Conversion:
     )
     if attribute.element == "bpchar":
         return Conversion(f"rpad({value}, {length}, ' ')", "VARCHAR", (too_long,))
-    return replace(text, guards=(too_long,))
+    return text.guarded(too_long)
 
 
 def _interval_text(value: str) -> str:
